@@ -1,0 +1,1 @@
+"""The vocabulary that every layer shares: sources, blocks, matrices, accumulators and errors."""

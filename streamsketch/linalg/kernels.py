@@ -1,0 +1,163 @@
+"""Loops that NumPy and SciPy cannot do in place, in one sweep, or without the GIL.
+
+Sparse kernels see the lines of a compressed array: the rows of CSR, the columns of CSC.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from streamsketch.linalg.arrays import Array
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def compiled(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile with Numba on first use, so that importing the package stays fast."""
+
+    @functools.cache
+    def build() -> Any:
+        import numba
+
+        # Sums may be reordered, but NaN and infinity keep their meaning.
+        jit = functools.partial(numba.njit, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+        try:
+            return jit(cache=True)(function)
+        except RuntimeError:  # neither the package nor the home folder is writable
+            return jit()(function)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = build()(*args, **kwargs)
+        return result
+
+    return call
+
+
+@compiled
+def sum_of_squares(values: Array) -> float:
+    total = 0.0
+    for i in range(values.size):
+        value = values[i] * 1.0  # in double precision
+        total += value.real * value.real + value.imag * value.imag
+    return total
+
+
+@compiled
+def survey_dense(X: Array, shift: Array, groups: Array, out: Array, sums: Array, squares: Array) -> None:
+    """Write ``X − shift`` to ``out``; add up its columns by group, and their squares."""
+    for i in range(X.shape[0]):
+        group_sums, row = sums[groups[i]], out[i]
+        if row.ctypes.data != X[i].ctypes.data:
+            for j in range(row.size):
+                row[j] = X[i, j]
+        for j in range(row.size):
+            row[j] -= shift[j]
+            value = row[j] * 1.0
+            group_sums[j] += value
+            squares[j] += value.real * value.real + value.imag * value.imag
+
+
+@compiled
+def standardize_dense(X: Array, mean: Array, weights: Array, groups: Array, fill: bool, out: Array) -> None:
+    """Write ``(X − mean[groups]) * weights`` to ``out``, subtracting in double precision."""
+    for i in range(X.shape[0]):
+        centre, row = mean[groups[i]], out[i]
+        # Working within `row` lets the loop vectorise even when `out` is `X`.
+        if row.ctypes.data != X[i].ctypes.data:
+            for j in range(row.size):
+                row[j] = X[i, j]
+        for j in range(row.size):
+            value = (row[j] - centre[j]) * weights[j]
+            row[j] = 0 if (weights[j] == 0) | (fill & (value != value)) else value
+
+
+@compiled
+def survey_sparse(
+    data: Array, indices: Array, indptr: Array, by_row: bool, groups: Array, sums: Array, squares: Array
+) -> None:
+    for line in range(indptr.size - 1):
+        for entry in range(indptr[line], indptr[line + 1]):
+            i, j = (line, indices[entry]) if by_row else (indices[entry], line)
+            value = data[entry] * 1.0
+            sums[groups[i], j] += value
+            squares[j] += value.real * value.real + value.imag * value.imag
+
+
+@compiled
+def sketch_dense(X: Array, buckets: Array, signs: Array, start: int, stop: int, out: Array, at: int) -> None:
+    """Add ``Sᵀ X[:, start:stop]`` to ``out[:, at:]``, for a row-major ``X``."""
+    width = stop - start
+    for i in range(X.shape[0]):
+        row = X[i, start:stop]
+        for t in range(buckets.shape[1]):
+            target, sign = out[buckets[i, t], at : at + width], signs[i, t]
+            for j in range(width):
+                target[j] += sign * row[j]
+
+
+@compiled
+def sketch_transposed(Xt: Array, buckets: Array, signs: Array, start: int, stop: int, out: Array, at: int) -> None:
+    """Do as ``sketch_dense`` given the row-major transpose, sixteen columns to a vector."""
+    lanes = np.zeros((256, 16), Xt.dtype)
+    total = np.empty((out.shape[0], 16), Xt.dtype)
+    for first in range(start, stop, 16):
+        width = min(16, stop - first)
+        total[:] = 0
+        for low in range(0, Xt.shape[1], 256):
+            height = min(256, Xt.shape[1] - low)
+            for j in range(width):
+                line = Xt[first + j, low : low + height]
+                for i in range(height):
+                    lanes[i, j] = line[i]
+            for i in range(height):
+                for t in range(buckets.shape[1]):
+                    bucket, sign = np.uint64(buckets[low + i, t]), signs[low + i, t]
+                    for j in range(16):
+                        total[bucket, j] += sign * lanes[i, j]
+        for bucket in range(out.shape[0]):
+            target = out[bucket, at + first - start :]
+            for j in range(width):
+                target[j] += total[bucket, j]
+
+
+@compiled
+def sketch_sparse(
+    data: Array, indices: Array, indptr: Array, by_row: bool, buckets: Array, signs: Array, columns: Array, out: Array
+) -> None:
+    for line in range(indptr.size - 1):
+        for t in range(buckets.shape[1]):
+            for entry in range(indptr[line], indptr[line + 1]):
+                i, j = (line, indices[entry]) if by_row else (indices[entry], line)
+                out[buckets[i, t], columns[j]] += signs[i, t] * data[entry]
+
+
+@compiled
+def gather_lines(data: Array, indices: Array, indptr: Array, V: Array, out: Array) -> None:
+    """Add to ``out[line]`` the rows of ``V`` that the line's entries weight: CSR times dense."""
+    for line in range(indptr.size - 1):
+        target, entry, stop = out[line], indptr[line], indptr[line + 1]
+        while entry + 4 <= stop:  # four at a time: the loads of `V` overlap, and `target` is stored once
+            a, b, c, d = data[entry], data[entry + 1], data[entry + 2], data[entry + 3]
+            p, q = np.uint64(indices[entry]), np.uint64(indices[entry + 1])
+            r, s = np.uint64(indices[entry + 2]), np.uint64(indices[entry + 3])
+            for j in range(target.size):
+                target[j] += a * V[p, j] + b * V[q, j] + c * V[r, j] + d * V[s, j]
+            entry += 4
+        for rest in range(entry, stop):
+            for j in range(target.size):
+                target[j] += data[rest] * V[indices[rest], j]
+
+
+@compiled
+def scatter_lines(data: Array, indices: Array, indptr: Array, V: Array, out: Array) -> None:
+    """Add ``V[line]``, weighted, to the rows of ``out`` that its entries name: CSC times dense."""
+    for line in range(indptr.size - 1):
+        row = V[line]
+        for entry in range(indptr[line], indptr[line + 1]):
+            target, value = np.uint64(indices[entry]), data[entry]
+            for j in range(row.size):
+                out[target, j] += value * row[j]

@@ -1,0 +1,1 @@
+"""The algorithms. Each scan of the data in them is exactly one pass."""

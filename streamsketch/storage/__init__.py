@@ -1,0 +1,1 @@
+"""The one on-disk format, and how it gets there whole."""
