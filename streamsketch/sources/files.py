@@ -1,0 +1,101 @@
+"""From a path or a URL to a container, by what the file holds and never by its suffix."""
+
+import glob
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from streamsketch.core.errors import InputError
+from streamsketch.sources.containers import Container
+from streamsketch.sources.conventions.recognition import recognise
+from streamsketch.sources.described import Described
+from streamsketch.sources.formats.npy import NpyFile
+from streamsketch.sources.formats.zarr import ZarrStore
+from streamsketch.sources.stores.base import Location
+from streamsketch.sources.stores.local import LocalStore
+
+Options = Mapping[str, Any] | None
+
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_HEAD_BYTES = 2**13 + len(_HDF5)
+
+
+def locate(path: str | os.PathLike[str], options: Options) -> Location:
+    text = os.fspath(path).removeprefix("file://")
+    if not text:
+        raise InputError("The path is empty. Give the path or URL of a matrix.")
+    if "://" not in text:
+        return LocalStore(os.path.expanduser(text))
+    from streamsketch.sources.stores.remote import RemoteStore
+
+    return RemoteStore(text, options)
+
+
+def expand(path: str | os.PathLike[str], options: Options) -> list[str] | None:
+    """Return what a glob matches, in natural order, or None if ``path`` is not a glob."""
+    text = os.path.expanduser(os.fspath(path).removeprefix("file://"))
+    if not glob.has_magic(text) or os.path.exists(text) or text.startswith(("http://", "https://")):
+        return None
+    from natsort import natsorted
+
+    if "://" in text:
+        from streamsketch.sources.stores.remote import RemoteStore
+
+        matches = RemoteStore(text, options).matches()
+    else:
+        matches = glob.glob(text, recursive=True)
+    if not matches:
+        raise InputError(f"No file matches {locate(text, options).name}. Check the folder and the pattern.")
+    return natsorted(matches)
+
+
+def container_at(location: Location) -> Container:
+    size = location.file_size()
+    if size is None:
+        if not any(location.children("")) and all(
+            location.get(f) is None for f in ("zarr.json", ".zarray", ".zgroup")
+        ):
+            raise InputError(f"{location.name} does not exist or is empty. Check the path.")
+        return ZarrStore(location)
+    head = location.read(0, _HEAD_BYTES) if size else b""
+    if head.startswith(b"\x93NUMPY"):
+        return NpyFile(location)
+    if head.startswith(b"PK\3\4"):
+        from streamsketch.sources.stores.zipped import ZipStore
+
+        archive = ZipStore(location)
+        if any(name.endswith(".npy") for name in archive.children("")):
+            raise InputError(f"{location.name} is a .npz archive. Load it, or unzip it and pass a .npy file.")
+        return ZarrStore(archive)
+    if _is_hdf5(location, head, size):
+        from streamsketch.sources.formats.hdf5 import Hdf5Tree
+        from streamsketch.sources.formats.hdf5_files import StoredFile
+
+        return Hdf5Tree(StoredFile(location))
+    raise _unknown(location.name, head)
+
+
+def contained_source(container: Container, key: str | None, strict: bool, group: str = "") -> Described:
+    with container.root() as root:
+        convention = recognise(container, root)
+        return convention.source(convention.choose(key, group), strict)
+
+
+def _is_hdf5(location: Location, head: bytes, size: int) -> bool:
+    """HDF5's signature follows a user block of no bytes, or of a power of two from 512 up."""
+    starts = [0, *(2**power for power in range(9, (size - 1).bit_length()))]
+    return any((head[s:] if s < len(head) else location.read(s, 8)).startswith(_HDF5) for s in starts)
+
+
+def _unknown(name: str, head: bytes) -> InputError:
+    if not head:
+        return InputError(f"{name} is an empty file. Copy or write it again.")
+    if b"\0" not in head:
+        return InputError(
+            f"{name} is a text file, such as CSV, which cannot be read in blocks. Convert it first, "
+            'for example with np.save("data.npy", np.loadtxt(path, delimiter=",")).'
+        )
+    return InputError(
+        f"{name} is not a Zarr, HDF5, NetCDF, MATLAB, .npy or Matrix Market file. "
+        "Convert it to one of these, or pass an iterator of its row blocks."
+    )

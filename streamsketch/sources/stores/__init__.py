@@ -1,0 +1,1 @@
+"""Where bytes come from: a folder, a URL, a zip archive or a store that zarr has opened."""
