@@ -10,11 +10,12 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from streamsketch.core.buffer import Buffer
-from streamsketch.core.errors import InputError, StreamsketchError
+from streamsketch.core.errors import StreamsketchError
 from streamsketch.core.source import Box, Reader, box_shape, contiguous_chunks
 from streamsketch.linalg.arrays import Array, DType
 from streamsketch.sources.codecs import Codecs, Decoder, Workspace
 from streamsketch.sources.described import Described
+from streamsketch.sources.faults import absent_chunk, damaged
 from streamsketch.sources.pieces import SLAB_BYTES, Index, Piece, overlaps, runs
 from streamsketch.sources.stores.base import BYTE, Blob, Extent, Fetcher, Store
 
@@ -183,23 +184,6 @@ class _ChunkReader(Reader):
             raise absent_chunk(self._source.name, chunk, self._source.strict)
         target[...] = self._layout.fill
         self.missing_chunks += leading
-
-
-def damaged(name: str, fact: str) -> InputError:
-    return InputError(f"{name} is damaged or incomplete: {fact}. Copy or write it again.")
-
-
-def absent_chunk(name: str, chunk: Index, strict: bool) -> InputError:
-    advice = (
-        "strict=True refuses that. Leave it out to read such chunks as the fill value"
-        if strict
-        else "the array has no fill value to stand for it. Copy it again, or set its fill_value"
-    )
-    return InputError(f"Chunk {chunk} of {name} is absent, and {advice}.")
-
-
-def changed(name: str) -> InputError:
-    return InputError(f"{name} is not the array that was opened: its shape or layout differs. Open it again.")
 
 
 def _batches(items: Iterable[T]) -> Iterator[list[T]]:

@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from streamsketch.linalg.arrays import Array, DType
 from streamsketch.sources.described import Described
+from streamsketch.sources.stores.base import Location
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,11 @@ class ArrayInfo:
     nbytes: int  # once decompressed
     sparse: bool = False
 
+    def reversed(self) -> "ArrayInfo":
+        return replace(self, shape=self.shape[::-1], chunks=self.chunks and self.chunks[::-1])
 
-class Node(ABC):
+
+class Node:
     """A group or an array, valid while its container is open."""
 
     key = ""
@@ -32,17 +36,13 @@ class Node(ABC):
     shape: tuple[int, ...] | None = None  # None for a group
     dtype: DType = np.dtype(object)
     chunks: tuple[int, ...] | None = None
-    entries: int | None = None  # if the format itself stores it as a sparse matrix
+    dims: tuple[str, ...] = ()  # the names of the axes, if the file has them
+    netcdf = False  # floats that were never written hold NetCDF's default fill value
 
     @property
-    def dims(self) -> tuple[str, ...]:
-        """The names of the axes, if the file has them."""
-        return ()
-
-    @property
-    def netcdf(self) -> bool:
-        """Whether values that were never written hold NetCDF's default fill value."""
-        return False
+    def entries(self) -> int | None:
+        """The stored entries, if the format itself knows this as a sparse matrix."""
+        return None
 
     def names(self) -> Iterable[str]:
         return ()
@@ -50,9 +50,9 @@ class Node(ABC):
     def child(self, name: str) -> "Node | None":
         return None
 
-    @abstractmethod
     def source(self, strict: bool) -> Described:
-        """Return the values as they are stored."""
+        """Return an array's values as they are stored."""
+        raise TypeError(f"{self.key} is a group")
 
     def values(self) -> Array:
         """Read a small array whole. It may hold strings or records."""
@@ -72,9 +72,20 @@ class Container(ABC):
     """A picklable description of a file or a store."""
 
     name: str
+    matlab = False  # an HDF5 file behind MATLAB's header
 
     @abstractmethod
     def root(self) -> AbstractContextManager[Node]: ...
+
+
+class SingleFile(Container, Node):
+    """A file that is its own root, and holds no handle."""
+
+    def __init__(self, file: Location) -> None:
+        self.file, self.name = file, file.name
+
+    def root(self) -> AbstractContextManager[Node]:
+        return nullcontext(self)
 
 
 def array_name(container: str, key: str) -> str:
@@ -82,11 +93,8 @@ def array_name(container: str, key: str) -> str:
 
 
 def read_whole(source: Described) -> Array:
-    reader = source.open()
-    try:
+    with closing(source.open()) as reader:
         return np.asarray(reader.read(tuple(slice(0, length) for length in source.shape)))
-    finally:
-        reader.close()
 
 
 def plain(value: Any) -> Any:

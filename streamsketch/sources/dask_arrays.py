@@ -5,8 +5,9 @@ import sys
 from itertools import product
 from typing import Any
 
-import dask
 import numpy as np
+from dask.base import tokenize
+from dask.delayed import delayed
 
 from streamsketch.core.errors import InputError
 from streamsketch.core.source import Box, LazySource, Reader
@@ -66,8 +67,8 @@ class DaskSource(Described, LazySource):
             sizes.append(np.diff(bounds[first : last + 1]).tolist())
         tasks = self._tasks[tuple(numbers)].ravel()
         assemble = _Assemble(sizes, within, self.dtype, self.entries is not None)
-        key = f"read-{dask.base.tokenize(self._array.name, str(box))}"
-        return dask.delayed(assemble, name="read")(*tasks, dask_key_name=key)
+        key = f"read-{tokenize(self._array.name, str(box))}"
+        return delayed(assemble, name="read")(*tasks, dask_key_name=key)
 
 
 class _Assemble:
@@ -107,9 +108,10 @@ class _Assemble:
         return values
 
     def _join_sparse(self, grid: Array) -> Sparse:
-        from streamsketch.sources.sparse_blocks import join_blocks
+        from streamsketch.sources.sparse_blocks import checked, join_blocks
 
-        return join_blocks(grid.tolist(), self._within, self._dtype)
+        blocks = [[checked(chunk, "A chunk of the dask array") for chunk in row] for row in grid]
+        return join_blocks(blocks, self._dtype, self._within)
 
 
 class _DaskReader(Reader):

@@ -7,19 +7,20 @@ from typing import Any, Self
 from streamsketch.core.errors import InputError
 from streamsketch.core.labels import Coordinate, Labels
 from streamsketch.core.source import Source
-from streamsketch.linalg.arrays import DType
+from streamsketch.linalg.arrays import Array, DType
 
 
 class Description(ABC):
     """A picklable way to find a source's labels."""
 
     dims: tuple[str, ...]
+    variable = ""  # the name of the quantity, if the file has one
 
     @abstractmethod
     def coordinates(self, dims: Collection[str]) -> dict[str, Coordinate]:
         """Return the coordinates that vary along no dimension but ``dims``."""
 
-    def column(self, dim: str, name: str) -> Any:
+    def column(self, dim: str, name: str) -> Array:
         """Return a column of the table that annotates ``dim``."""
         raise InputError(f"There is no table {dim!r} with a column {name!r}: only AnnData has such tables.")
 
@@ -42,20 +43,6 @@ class Described(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_labels": None}
-
-
-class Derived(Described):
-    """A source that changes the values or the axes of another."""
-
-    def __init__(self, stored: Described) -> None:
-        self.stored = stored
-        self.name, self.paths = stored.name, stored.paths
-        self.shape, self.dtype, self.chunks = stored.shape, stored.dtype, stored.chunks
-        self.compressed, self.column_major = stored.compressed, stored.column_major
-        self.remote, self.in_memory = stored.remote, stored.in_memory
-
-    def fingerprint(self) -> str:
-        return f"{type(self).__name__} {self.stored.fingerprint()}"
 
 
 def require_numbers(dtype: DType, name: str) -> None:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ from streamsketch.core.errors import InputError
 from streamsketch.sources.containers import Container
 from streamsketch.sources.conventions.recognition import recognise
 from streamsketch.sources.described import Described
+from streamsketch.sources.faults import parsing
+from streamsketch.sources.formats.mat import MatFile
 from streamsketch.sources.formats.npy import NpyFile
 from streamsketch.sources.formats.zarr import ZarrStore
 from streamsketch.sources.stores.base import Location
@@ -31,22 +34,17 @@ def locate(path: str | os.PathLike[str], options: Options) -> Location:
     return RemoteStore(text, options)
 
 
-def expand(path: str | os.PathLike[str], options: Options) -> list[str] | None:
+def expand(path: str | os.PathLike[str], options: Options) -> list[Location] | None:
     """Return what a glob matches, in natural order, or None if ``path`` is not a glob."""
-    text = os.path.expanduser(os.fspath(path).removeprefix("file://"))
-    if not glob.has_magic(text) or os.path.exists(text) or text.startswith(("http://", "https://")):
+    text, pattern = os.fspath(path), locate(path, options)
+    # The question mark of a web address starts its query.
+    if not glob.has_magic(text) or os.path.exists(pattern.name) or text.startswith(("http://", "https://")):
         return None
     from natsort import natsorted
 
-    if "://" in text:
-        from streamsketch.sources.stores.remote import RemoteStore
-
-        matches = RemoteStore(text, options).matches()
-    else:
-        matches = glob.glob(text, recursive=True)
-    if not matches:
-        raise InputError(f"No file matches {locate(text, options).name}. Check the folder and the pattern.")
-    return natsorted(matches)
+    if matches := pattern.matches():
+        return natsorted(matches, key=lambda match: match.name)
+    raise InputError(f"No file matches {pattern.name}. Check the folder and the pattern.")
 
 
 def container_at(location: Location) -> Container:
@@ -71,13 +69,27 @@ def container_at(location: Location) -> Container:
         from streamsketch.sources.formats.hdf5 import Hdf5Tree
         from streamsketch.sources.formats.hdf5_files import StoredFile
 
-        return Hdf5Tree(StoredFile(location))
+        return Hdf5Tree(StoredFile(location), matlab=head.startswith(b"MATLAB"))
+    if head[:4] in (b"CDF\1", b"CDF\2", b"CDF\5"):
+        from streamsketch.sources.formats.netcdf3 import Netcdf3File
+
+        return Netcdf3File(location)
+    if head[124:128] in (b"\0\1IM", b"\1\0MI"):
+        return MatFile(location)
+    if gzipped := head.startswith(b"\x1f\x8b"):
+        with parsing(location.name):
+            head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)
+    if b"%matrixmarket" in head[:32].lower():
+        from streamsketch.sources.formats.matrix_market import MatrixMarketFile
+
+        return MatrixMarketFile(location, gzipped=gzipped)
     raise _unknown(location.name, head)
 
 
 def contained_source(container: Container, key: str | None, strict: bool, group: str = "") -> Described:
     with container.root() as root:
-        convention = recognise(container, root)
+        opened = root.find(group) if group else None
+        convention = recognise(container, root, keep_axes=bool(opened and opened.shape))
         return convention.source(convention.choose(key, group), strict)
 
 

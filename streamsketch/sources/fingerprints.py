@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -27,3 +28,12 @@ def digest_values(values: Array, sampled: int = _SAMPLED) -> str:
         sample = sample.astype(np.complex128)
     content = hashlib.sha1(np.ascontiguousarray(sample).data, usedforsecurity=False).hexdigest()
     return digest([(values.shape, values.dtype.str, content)])
+
+
+def digest_ends(array: Any) -> str:
+    """Summarise the first and the last values of an array that is costly to index."""
+    if array.size <= _SAMPLED:
+        return digest_values(np.asarray(array[...]))
+    outer = array.ndim - 1
+    ends = array[(0,) * outer + (slice(_SAMPLED),)], array[(-1,) * outer + (slice(-_SAMPLED, None),)]
+    return digest([(array.shape, digest_values(np.stack([np.asarray(end) for end in ends])))])

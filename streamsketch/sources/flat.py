@@ -1,6 +1,7 @@
 """Raw values at a fixed place in a file: .npy, NetCDF-3 and memory maps."""
 
-from streamsketch.sources.chunked import ChunkedSource, Layout, Locator, changed, damaged
+from streamsketch.sources.chunked import ChunkedSource, Layout, Locator
+from streamsketch.sources.faults import changed, damaged
 from streamsketch.sources.fingerprints import digest
 from streamsketch.sources.stores.base import Extent, Fetcher, Location
 

@@ -14,6 +14,8 @@ from streamsketch.sources.chunked import Layout
 from streamsketch.sources.described import Described, require_numbers
 from streamsketch.sources.fingerprints import digest, digest_values
 from streamsketch.sources.flat import FlatSource
+from streamsketch.sources.kinds import is_sparse
+from streamsketch.sources.stores.base import Location
 from streamsketch.sources.stores.local import LocalStore
 
 _MAPPED_BYTES = 2**24  # of a memory map that a reader keeps resident
@@ -28,6 +30,18 @@ def array_source(values: Array, name: str = "the array") -> Described:
     if mapping is None or not values.size:
         return ArraySource(values, name)
     return _mapped_file(values, mapping) or _MappedSource(values, name)
+
+
+def loaded_source(values: Any, name: str, file: Location) -> Described:
+    """Return what was loaded from a file that cannot be read in part."""
+    if is_sparse(values):
+        from streamsketch.sources.sparse import scipy_source
+
+        source: Described = scipy_source(values, name)
+    else:
+        source = ArraySource(values, name)
+    source.paths = file.paths
+    return source
 
 
 class ArraySource(Described):

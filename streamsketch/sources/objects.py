@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from streamsketch.core.errors import InputError
+from streamsketch.sources.anndata_objects import anndata_matrix
+from streamsketch.sources.data_arrays import data_array_source, only_variable
 from streamsketch.sources.described import Described
 from streamsketch.sources.files import contained_source
 from streamsketch.sources.formats.zarr import ZarrStore
-from streamsketch.sources.kinds import is_a
+from streamsketch.sources.kinds import is_a, is_sparse
 from streamsketch.sources.memory import array_source
 
 
@@ -19,8 +21,21 @@ def object_source(value: Any, key: str | None, strict: bool) -> Described:
         return _zarr_source(value.store, value.path, key, strict)
     if is_a(value, "zarr.abc.store", "Store"):
         return _zarr_source(value, "", key, strict)
+    if is_a(value, "anndata.abc", "CSRDataset", "CSCDataset"):
+        return object_source(value.group, key, strict)
+    if is_a(value, "anndata", "AnnData"):
+        matrix, description = anndata_matrix(value, key)
+        return object_source(matrix, None, strict).described_by(description)
+    if is_a(value, "xarray", "Dataset"):
+        return data_array_source(only_variable(value, key))
     if key is not None:
         raise InputError(f"key={key!r} picks an array inside a file, but this is a {type(value).__name__}.")
+    if is_a(value, "xarray", "DataArray"):
+        return data_array_source(value)
+    if is_sparse(value):
+        from streamsketch.sources.sparse import scipy_source
+
+        return scipy_source(value)
     if is_a(value, "dask.array", "Array"):
         from streamsketch.sources.dask_arrays import DaskSource
 

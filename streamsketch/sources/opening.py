@@ -1,5 +1,6 @@
 """The way in: from whatever a user has to a matrix that has not been read."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,8 +10,10 @@ from streamsketch.core.matrix import Matrix
 from streamsketch.sources.containers import ArrayInfo
 from streamsketch.sources.conventions.recognition import recognise
 from streamsketch.sources.described import Described
-from streamsketch.sources.files import Options, contained_source, container_at, locate
+from streamsketch.sources.files import Options, contained_source, container_at, expand, locate
 from streamsketch.sources.objects import object_source
+from streamsketch.sources.stack import stack
+from streamsketch.sources.stores.base import Location
 
 RowDims = int | str | Sequence[str] | None
 
@@ -51,8 +54,12 @@ def open_matrix(
         from streamsketch.sources.stream import StreamSource
 
         return Matrix(StreamSource(source))
-    opened = _open_one(source, key, strict, storage_options)
-    return _as_matrix(opened, row_dims)
+    items, several = _items(source, storage_options)
+    members = [_open_one(item, key, strict) for item in items]
+    if row_dims == 0 or (several and row_dims in (None, 1) and len(members[0].shape) == 1):
+        return _as_matrix(stack(members, None), (0,))
+    rows = _row_axes(members[0], 1 if row_dims is None else row_dims)
+    return _as_matrix(stack(members, rows[0]), rows)
 
 
 def list_arrays(path: str | os.PathLike[str], storage_options: Options = None) -> list[ArrayInfo]:
@@ -66,20 +73,28 @@ def _is_stream(source: Any) -> bool:
     return isinstance(source, Iterator) or (callable(source) and not hasattr(source, "shape"))
 
 
-def _open_one(source: Any, key: str | None, strict: bool, options: Options) -> Described:
+def _items(source: Any, options: Options) -> tuple[list[Any], bool]:
+    """Return the locations and objects to stack, and whether they were given as a list or a glob."""
     if isinstance(source, str | os.PathLike):
-        return contained_source(container_at(locate(source, options)), key, strict)
-    return object_source(source, key, strict)
+        matches = expand(source, options)
+        return matches or [locate(source, options)], matches is not None
+    if isinstance(source, list | tuple) and any(map(_is_array_or_path, source)):
+        return [item for part in source for item in _items(part, options)[0]], True
+    return [source], False
 
 
-def _as_matrix(source: Described, row_dims: RowDims) -> Matrix:
+def _is_array_or_path(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike) or bool(getattr(item, "shape", hasattr(item, "attrs")))
+
+
+def _open_one(item: Any, key: str | None, strict: bool) -> Described:
+    if isinstance(item, Location):
+        return contained_source(container_at(item), key, strict)
+    return object_source(item, key, strict)
+
+
+def _as_matrix(source: Described, rows: tuple[int, ...]) -> Matrix:
     shape = source.shape
-    if len(shape) < 2:
-        raise InputError(
-            f"{source.name} is a 1-D array of {shape[0]} values, not a matrix. "
-            "Reshape it to one column with .reshape(-1, 1), or to one row with .reshape(1, -1)."
-        )
-    rows = _row_axes(source, 1 if row_dims is None else row_dims)
     if not all(shape):
         empty = "rows" if shape.index(0) in rows else "columns"
         raise InputError(f"{source.name} has no {empty}: its shape is {shape}.")
@@ -88,6 +103,11 @@ def _as_matrix(source: Described, row_dims: RowDims) -> Matrix:
 
 def _row_axes(source: Described, row_dims: int | str | Sequence[str]) -> tuple[int, ...]:
     count = len(source.shape)
+    if count < 2:
+        raise InputError(
+            f"{source.name} is a 1-D array of {math.prod(source.shape)} values, not a matrix. "
+            "Reshape it to one column with .reshape(-1, 1), or to one row with .reshape(1, -1)."
+        )
     if not isinstance(row_dims, str | Sequence):
         if row_dims not in range(1, count):
             raise InputError(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from streamsketch.core.errors import InputError
 from streamsketch.sources.containers import ArrayInfo, Container, Node, array_name
+from streamsketch.sources.conventions.sparse_groups import sparse_group
 from streamsketch.sources.described import Described, require_numbers
 from streamsketch.sources.stores.base import join
 
@@ -15,23 +16,30 @@ class Convention:
     """Decides which nodes of an open container are arrays, and what their values mean."""
 
     usual_keys: tuple[str, ...] = ("X",)
+    hint = " For a folder of files, pass a glob such as 'folder/*.nc'."  # when there is no array
+    guesses = True  # that the only matrix is the one meant
 
     def __init__(self, container: Container, root: Node) -> None:
         self.container, self.root = container, root
 
     def info(self, node: Node) -> ArrayInfo | None:
         """Describe ``node`` if it is an array of numbers."""
+        if group := sparse_group(node):
+            return group.info()
         if not node.shape or node.dtype.kind not in "biufc":
             return None
-        if node.entries is not None:
+        if (entries := node.entries) is not None:
             return ArrayInfo(
-                node.key, node.shape, node.dtype, None, node.entries * (node.dtype.itemsize + 4), True
+                node.key, node.shape, node.dtype, None, entries * (node.dtype.itemsize + 4), True
             )
-        return ArrayInfo(
-            node.key, node.shape, node.dtype, node.chunks, math.prod(node.shape) * node.dtype.itemsize
-        )
+        size = math.prod(node.shape) * node.dtype.itemsize
+        return ArrayInfo(node.key, node.shape, node.dtype, node.chunks, size)
 
     def source(self, node: Node, strict: bool) -> Described:
+        group = sparse_group(node)
+        return group.source(self.name(node), strict) if group else self.dense_source(node, strict)
+
+    def dense_source(self, node: Node, strict: bool) -> Described:
         return node.source(strict)
 
     def arrays(self, node: Node) -> Iterator[ArrayInfo]:
@@ -58,10 +66,10 @@ class Convention:
             require_numbers(node.dtype, self.name(node))
             raise InputError(f"{self.name(node)} is not a matrix: it is empty, text or a single number.")
         for usual in filter(None, map(node.find, self.usual_keys)):
-            if self.info(usual):
+            if (info := self.info(usual)) and len(info.shape) > 1 and not usual.dims:  # not a coordinate
                 return usual
         candidates = self.candidates(list(self.arrays(node)))
-        if len(candidates) == 1 and (only := self.root.find(candidates[0].key)):
+        if self.guesses and len(candidates) == 1 and (only := self.root.find(candidates[0].key)):
             return only
         raise InputError(f"{self.name(node)} has no single matrix to read. {self._offer(node)}")
 
@@ -71,7 +79,7 @@ class Convention:
     def _offer(self, node: Node) -> str:
         arrays = list(self.arrays(node))
         if not arrays:
-            return "It holds no array of numbers. For a folder of files, pass a glob such as 'folder/*.nc'."
+            return "It holds no array of numbers." + self.hint
         if node.shape is not None:
             return "It is a single array, so leave the key out."
         arrays = self.candidates(arrays) or Convention.candidates(self, arrays)

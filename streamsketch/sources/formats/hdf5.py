@@ -21,8 +21,8 @@ _ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
 class Hdf5Tree(Container):
-    def __init__(self, file: Hdf5File) -> None:
-        self._file, self.name = file, file.name
+    def __init__(self, file: Hdf5File, *, matlab: bool = False) -> None:
+        self._file, self.name, self.matlab = file, file.name, matlab
 
     @contextmanager
     def root(self) -> Iterator[Node]:
@@ -36,19 +36,13 @@ class _Hdf5Node(Node):
         self.attrs = _Attributes(item.attrs)
         if isinstance(item, h5py.Dataset):
             self.shape, self.chunks = item.shape or (), item.chunks
+            self.netcdf = "DIMENSION_LIST" in self.attrs
             with suppress(TypeError):  # a type that NumPy does not have
                 self.dtype = value_dtype(item.dtype)
 
     @functools.cached_property
-    def dims(self) -> tuple[str, ...]:
-        if self.attrs.get("CLASS") == "DIMENSION_SCALE" and len(self._item.shape) == 1:
-            return (self.key.rpartition("/")[2],)
-        names = tuple(scale.name.rpartition("/")[2] for scale in self._scales)
-        return names if len(names) == len(self._item.shape) else ()
-
-    @property
-    def netcdf(self) -> bool:
-        return "DIMENSION_LIST" in self.attrs
+    def dims(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(scale.name.rpartition("/")[2] for scale in self._scales())
 
     def names(self) -> Iterable[str]:
         return () if self.shape is not None else list(self._item)
@@ -71,14 +65,16 @@ class _Hdf5Node(Node):
 
         return np.asarray(self._item[()])
 
-    @functools.cached_property
     def _scales(self) -> list[Any]:
+        """Return the dataset that stands for each dimension, if all have one."""
+        if self.attrs.get("CLASS") == "DIMENSION_SCALE" and self._item.ndim == 1:
+            return [self._item]
         attached = self._item.attrs.get("DIMENSION_LIST", ())
-        return [self._item.file[references[0]] for references in attached if len(references)]
+        return [self._item.file[scales[0]] for scales in attached] if all(map(len, attached)) else []
 
     def _require_all_records(self, name: str) -> None:
         """NetCDF shows a variable as long as the longest that shares its unlimited dimension."""
-        for axis, scale in enumerate(self._scales if self.dims else ()):
+        for axis, scale in enumerate(self._scales() if self.netcdf else ()):
             if scale.maxshape != (None,):
                 continue
             sharing = [(scale.file[user], a) for user, a in scale.attrs.get("REFERENCE_LIST", ()) if user]
@@ -105,7 +101,7 @@ class _Attributes(Mapping[str, Any]):
         return name in self._attrs
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._attrs)
+        yield from self._attrs
 
     def __len__(self) -> int:
         return len(self._attrs)

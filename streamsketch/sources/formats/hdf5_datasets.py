@@ -10,9 +10,10 @@ import h5py
 import numpy as np
 
 from streamsketch.linalg.arrays import Array
-from streamsketch.sources.chunked import ChunkedSource, Layout, Locator, changed
+from streamsketch.sources.chunked import ChunkedSource, Layout, Locator
 from streamsketch.sources.codecs import Codecs, Decoder
 from streamsketch.sources.described import Described
+from streamsketch.sources.faults import changed
 from streamsketch.sources.formats.hdf5_files import Hdf5File, StoredFile
 from streamsketch.sources.formats.hdf5_library import LibrarySource, value_dtype
 from streamsketch.sources.pieces import Index

@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 
 from streamsketch.core.errors import InputError
-from streamsketch.sources.chunked import damaged
+from streamsketch.sources.faults import damaged
 from streamsketch.sources.stores.base import Location
 from streamsketch.sources.stores.local import LocalStore
 

@@ -15,9 +15,9 @@ from streamsketch.core.buffer import Buffer
 from streamsketch.core.errors import InputError
 from streamsketch.core.source import Box, Reader, box_shape, contiguous_chunks
 from streamsketch.linalg.arrays import Array, DType
-from streamsketch.sources.chunked import absent_chunk, changed, damaged
 from streamsketch.sources.described import Described
-from streamsketch.sources.fingerprints import digest, digest_values
+from streamsketch.sources.faults import absent_chunk, changed, damaged
+from streamsketch.sources.fingerprints import digest, digest_ends
 from streamsketch.sources.formats.hdf5_files import Hdf5File, StoredFile
 from streamsketch.sources.pieces import overlaps
 from streamsketch.sources.stores.local import LocalStore
@@ -55,13 +55,7 @@ class LibrarySource(Described):
             return digest([self.key, self.file.location.fingerprint(), *stamps])
         with self.file.open() as handle:
             dataset = handle[self.key]
-            if dataset.nbytes <= 2**20:
-                return digest([digest_values(dataset[()]), *stamps])
-            ends = (
-                [dataset[(end,) * (dataset.ndim - 1)][:4096] for end in (0, -1)] if dataset.ndim > 1 else []
-            )
-            ends = ends or [dataset[:4096], dataset[-4096:]]
-            return digest([self.shape, dataset.id.get_storage_size(), digest_values(np.stack(ends)), *stamps])
+            return digest([dataset.id.get_storage_size(), digest_ends(dataset), *stamps])
 
     def reader_bytes(self, extents: tuple[int, ...]) -> int:
         return super().reader_bytes(extents) + 3 * self._chunk_bytes + _CACHE_BYTES

@@ -5,7 +5,6 @@ import json
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from typing import Any
 
 from streamsketch.core.errors import InputError, StreamsketchError
 from streamsketch.linalg.arrays import Array
@@ -41,20 +40,14 @@ class _ZarrNode(Node):
             if "shape" not in document:
                 return
             self.shape, self.dtype, self.chunks = metadata.shape, metadata.dtype, metadata.object_shape
+            names = document.get("dimension_names") or attrs.get("_ARRAY_DIMENSIONS") or ()
+            self.dims = tuple(names) if all(names) and len(names) == len(self.shape) else ()
+            self.netcdf = "_ARRAY_DIMENSIONS" in attrs or "_FillValue" in attrs
             # xarray keeps a mask in the array's fill value in version 2, and as base64 in version 3.
-            if self.dtype.kind in "iuf" and not v3 and self.dims and metadata.fill is not None:
+            if self.dtype.kind in "iuf" and not v3 and self.netcdf and metadata.fill is not None:
                 attrs["_FillValue"] = self.dtype.type(metadata.fill)
             elif self.dtype.kind == "f" and v3 and isinstance(attrs.get("_FillValue"), str):
                 attrs["_FillValue"] = struct.unpack("<d", base64.b64decode(attrs["_FillValue"]))[0]
-
-    @property
-    def dims(self) -> tuple[str, ...]:
-        names = self._metadata.document.get("dimension_names") or self.attrs.get("_ARRAY_DIMENSIONS") or ()
-        return tuple(names) if all(names) and len(names) == len(self.shape or ()) else ()
-
-    @property
-    def netcdf(self) -> bool:
-        return "_ARRAY_DIMENSIONS" in self.attrs or "_FillValue" in self.attrs
 
     def names(self) -> Iterable[str]:
         if self.shape is not None or self._unmarked > _UNMARKED_DEPTH:
@@ -96,7 +89,7 @@ class _ZarrNode(Node):
         return next((name.isdigit() for name in self._store.children(self.key) if name[:1].isdigit()), False)
 
     @contextmanager
-    def _parsing(self) -> Iterator[Any]:
+    def _parsing(self) -> Iterator[None]:
         try:
             yield
         except StreamsketchError:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamsketch.linalg.arrays import Array
-from streamsketch.sources.chunked import ChunkedSource, Locator, changed, damaged
+from streamsketch.sources.chunked import ChunkedSource, Locator
 from streamsketch.sources.codecs import Decoder, verified
 from streamsketch.sources.containers import array_name
+from streamsketch.sources.faults import changed, damaged
 from streamsketch.sources.formats.zarr_metadata import Metadata, Sharding
 from streamsketch.sources.pieces import Index
 from streamsketch.sources.stores.base import DamageError, Extent, Fetcher, Store, join
@@ -68,9 +69,9 @@ class _Shards:
         keys = [self._source.key_pattern % tuple(shard) for shard in shards.tolist()]
         self._load(set(keys))
         found: list[tuple[Extent, Decoder] | None] = []
-        for key, number in zip(keys, np.ravel_multi_index(inner.T, self._sharding.counts), strict=True):
+        for key, position in zip(keys, inner.tolist(), strict=True):
             index = self._indexes[key]
-            start, size = (_UNWRITTEN, _UNWRITTEN) if index is None else index[number].tolist()
+            start, size = (_UNWRITTEN, _UNWRITTEN) if index is None else index[tuple(position)].tolist()
             unwritten = start == size == _UNWRITTEN
             found.append(None if unwritten else (Extent(key, start, size), self._source.layout.decoder))
         return found
@@ -92,4 +93,4 @@ class _Shards:
             index = verified(data, "crc32c") if self._sharding.checksum else data
         except (DamageError, RuntimeError) as error:
             raise damaged(self._source.name, f"the index of shard {key} cannot be read: {error}") from None
-        return np.frombuffer(index, "<u8").reshape(-1, 2)
+        return np.frombuffer(index, "<u8").reshape(*self._sharding.counts, 2)

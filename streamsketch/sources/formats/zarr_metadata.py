@@ -107,7 +107,9 @@ class Metadata:
         stages = [*(self.document.get("filters") or []), self.document.get("compressor")]
         codecs = _codecs([(stage["id"], stage) for stage in stages if stage], self.dtype)
         order = tuple(reversed(range(len(self.shape)))) if self.document["order"] == "F" else ()
-        return codecs and (Layout(self.shape, self.dtype, self.object_shape, codecs, order, self.fill), None)
+        if codecs is None:
+            return None
+        return Layout(self.shape, self.dtype, self.object_shape, codecs, order, self.fill), None
 
     def _direct_v3(self) -> tuple[Layout, Sharding | None] | None:
         stages = [_named(stage) for stage in self.document["codecs"]]

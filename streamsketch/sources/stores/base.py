@@ -107,6 +107,10 @@ class Location(Store):
     def file_size(self) -> int | None:
         """Return the size of the file, or None for a folder."""
 
+    @abstractmethod
+    def matches(self) -> list["Location"]:
+        """Return the files and folders that this matches as a glob."""
+
     def read(self, start: int, size: int) -> bytes:
         data = self.get("", start, size)
         if data is None:

@@ -1,5 +1,6 @@
 """Files on this machine, read into the caller's memory without the GIL."""
 
+import glob
 import os
 from collections.abc import Iterator, Sequence
 from typing import IO
@@ -18,7 +19,7 @@ class LocalStore(Location):
     prefetches = False
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.name = os.path.abspath(path)
+        self._pattern, self.name = os.fspath(path), os.path.abspath(path)
         self.paths = (self.name,)
 
     def open(self) -> Fetcher:
@@ -45,6 +46,9 @@ class LocalStore(Location):
         if not os.path.isfile(self.name):
             raise InputError(f"{self.name} is a pipe or a device. Save the data to a file and pass that.")
         return os.path.getsize(self.name)
+
+    def matches(self) -> list[Location]:
+        return [LocalStore(path) for path in glob.glob(self._pattern, recursive=True)]
 
     def file(self) -> IO[bytes]:
         try:

@@ -1,5 +1,6 @@
 """Files behind an fsspec URL. Time-outs and retries are those of the file system's library."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -50,7 +51,10 @@ class RemoteStore(Location, Fetcher):
         return [path.rstrip("/").rpartition("/")[2] for path in paths]
 
     def fingerprint(self, key: str = "") -> str:
-        return self._ask(lambda path: listing_digest(self._files, path), key) or self._raise_missing()
+        found = self._ask(lambda path: listing_digest(self._files, path), key)
+        if found is None:
+            raise self.missing()
+        return found
 
     def file_size(self) -> int | None:
         info = self._ask(self._files.info)
@@ -60,12 +64,14 @@ class RemoteStore(Location, Fetcher):
         size: int | None = info["size"]
         return size
 
-    def matches(self) -> list[str]:
-        """Return the URLs that this one matches as a glob."""
-        return [self._files.unstrip_protocol(path) for path in self._ask(self._files.glob) or []]
-
-    def _raise_missing(self) -> str:
-        raise self.missing()
+    def matches(self) -> list[Location]:
+        found: list[Location] = []
+        for path in self._ask(self._files.glob) or []:
+            match = copy.copy(self)
+            match._path, match.name = path, public(self._files.unstrip_protocol(path))
+            match.paths = (match.name,)
+            found.append(match)
+        return found
 
     def _ask(self, question: Callable[[str], T], key: str = "") -> T | None:
         def ask() -> T | None:

@@ -9,9 +9,9 @@ from isal import isal_zlib
 
 from streamsketch.core.buffer import Buffer
 from streamsketch.core.errors import InputError
+from streamsketch.sources.faults import damaged, parsing
 from streamsketch.sources.stores.base import (
     Blob,
-    DamageError,
     Extent,
     Fetcher,
     Location,
@@ -59,13 +59,8 @@ class ZipStore(Store):
 
 
 def _directory(archive: Location) -> dict[str, _Member]:
-    try:
-        with archive.file() as file, zipfile.ZipFile(file) as listing:
-            entries = [
-                e for e in listing.infolist() if not e.is_dir() and not e.filename.startswith("__MACOSX")
-            ]
-    except zipfile.BadZipFile as error:
-        raise InputError(f"{archive.name} is a damaged or unfinished zip archive ({error}).") from None
+    with archive.file() as file, parsing(archive.name), zipfile.ZipFile(file) as listing:
+        entries = [e for e in listing.infolist() if not e.is_dir() and not e.filename.startswith("__MACOSX")]
     if any(
         e.flag_bits & 1 or e.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for e in entries
     ):
@@ -113,7 +108,7 @@ class _ZipFetcher(Fetcher):
         starts = {}
         for key, header in zip(keys, self._fetcher.contents(extents), strict=True):
             if not header or len(header) < _HEADER.size or not header.startswith(b"PK\3\4"):
-                raise InputError(f"{join(self._archive.name, key)} is damaged. Copy the archive again.")
+                raise damaged(join(self._archive.name, key), "its header is not where the directory says")
             starts[key] = self._members[key].header + _HEADER.size + sum(_HEADER.unpack(header)[1:])
         return starts
 
@@ -122,12 +117,11 @@ class _ZipFetcher(Fetcher):
             self._inflated.clear()
             member = self._members[key]
             blob = self._present(next(self._fetcher.fetch([Extent("", start, member.stored_size)])))
-            try:
+            name = join(self._archive.name, key)
+            with parsing(name):
                 data = isal_zlib.decompress(blob.view(Buffer()).data, -15, max(member.size, 1))
-                if isal_zlib.crc32(data) != member.checksum:
-                    raise DamageError("its checksum is wrong")
-            except (isal_zlib.error, DamageError) as error:
-                raise InputError(f"{join(self._archive.name, key)} is damaged: {error}.") from None
+            if isal_zlib.crc32(data) != member.checksum:
+                raise damaged(name, "its checksum is wrong")
             self._inflated[key] = data
         return self._inflated[key]
 
