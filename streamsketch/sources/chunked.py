@@ -93,7 +93,9 @@ class ChunkedSource(Described):
         layout = self.layout
         if self.cuttable:
             result = math.prod(extents) * self.dtype.itemsize
-            fetched = 2 * result + _BATCH * 2**14 if self.store.prefetches else 0
+            whole_lines = layout.stored(extents)[1:] == layout.stored(self.shape)[1:]
+            # Replies are held twice, and hold the short gaps between partial lines too.
+            fetched = (2 if whole_lines else 4) * result if self.store.prefetches else 0
             return result + SLAB_BYTES + fetched + _BOOKKEEPING_BYTES
         sides, chunk, shape = map(layout.stored, (extents, layout.chunk_shape, self.shape))
         counts = [-(-side // length) for side, length in zip(sides, chunk, strict=True)]

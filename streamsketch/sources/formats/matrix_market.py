@@ -1,6 +1,9 @@
 """Matrix Market files. Their entries come in any order, so SciPy loads them whole."""
 
 import gzip
+import io
+import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +16,8 @@ from streamsketch.sources.faults import parsing
 from streamsketch.sources.memory import loaded_source
 from streamsketch.sources.stores.base import Location
 
-_TYPES = {"integer": np.int64, "unsigned-integer": np.uint64, "complex": np.complex128}
+_NUMBER_CHARACTERS = b"0123456789+-.eEdD \t\r\nnaifNAIF"
+_FORTRAN_EXPONENTS = bytes.maketrans(b"dD", b"ee")
 
 
 class MatrixMarketFile(SingleFile):
@@ -21,7 +25,7 @@ class MatrixMarketFile(SingleFile):
         super().__init__(file)
         self._gzipped = gzipped
         rows, columns, entries, layout, field, symmetry = self._parse(mminfo)
-        self.shape, self.dtype = (rows, columns), np.dtype(_TYPES.get(field, np.float64))
+        self.shape, self.dtype = (rows, columns), np.dtype(complex if field == "complex" else float)
         self._entries = entries * (1 if symmetry == "general" else 2) if layout == "coordinate" else None
 
     @property
@@ -33,11 +37,28 @@ class MatrixMarketFile(SingleFile):
 
     def _parse(self, parser: Callable[[Any], Any]) -> Any:
         with self.file.file() as stream, parsing(self.name):
-            return parser(_Forward(gzip.open(stream) if self._gzipped else stream))
+            return parser(_Text(gzip.open(stream) if self._gzipped else stream))
 
 
-class _Forward:
-    """Hides ``seek``: SciPy's parser rewinds its stream when it is freed, and aborts if that is closed."""
+class _Text:
+    """The file as SciPy's parser should see it, which stops silently at a character it does not expect.
+
+    It has no ``seek``: the parser rewinds a stream when it is freed, and aborts if that is closed.
+    """
 
     def __init__(self, stream: Any) -> None:
-        self.read = stream.read
+        # R writes the integer 100000 as 1e+05, which the parser would read as 1.
+        lines = [re.sub(rb"(?i)(unsigned-)?integer", b"real", stream.readline().removeprefix(BOM_UTF8))]
+        while lines[-1] and lines[-1].lstrip()[:1] in (b"%", b""):
+            lines.append(stream.readline())
+        self._header, self._stream = io.BytesIO(b"".join(lines)), stream
+
+    def read(self, size: int = -1) -> bytes:
+        if header := self._header.read(size):
+            return header
+        text: bytes = self._stream.read(size)
+        if strange := text.translate(None, _NUMBER_CHARACTERS):
+            raise ValueError(
+                f"its entries hold the character {chr(strange[0])!r}, which is no part of a number"
+            )
+        return text.translate(_FORTRAN_EXPONENTS)

@@ -77,10 +77,13 @@ class Metadata:
         return str(separator).join(prefix + ["%d"] * len(self.shape)) or "0"
 
     def layout(self) -> tuple[Layout, Sharding | None]:
+        """Describe the smallest units that can be decoded alone, and the shards that hold them."""
+        if sharded := self._inside_shards():
+            return sharded[0].layout()[0], sharded[1]
         direct = self._direct_v3() if self.version == 3 else self._direct_v2()
-        if direct is not None:
-            return direct
-        return Layout(self.shape, self.dtype, self.object_shape, _Library(self), fill=self.fill), None
+        return direct or Layout(
+            self.shape, self.dtype, self.object_shape, _Library(self), fill=self.fill
+        ), None
 
     def keys(self) -> Iterator[tuple[Index, str]]:
         counts = [-(-length // side) for length, side in zip(self.shape, self.object_shape, strict=True)]
@@ -103,35 +106,40 @@ class Metadata:
         if self.document.get("storage_transformers"):
             raise InputError(f"{name} uses a storage transformer, which is not supported. Store it without.")
 
-    def _direct_v2(self) -> tuple[Layout, None] | None:
+    def _inside_shards(self) -> "tuple[Metadata, Sharding] | None":
+        """Return the metadata that the array would have if its chunks were not gathered in shards."""
+        stages = [_named(stage) for stage in self.document.get("codecs", ())]
+        if [name for name, _ in stages] != ["sharding_indexed"]:
+            return None
+        options = stages[0][1]
+        index = [(name, o.get("endian", "little")) for name, o in map(_named, options["index_codecs"])]
+        nested = any(_named(stage)[0] == "sharding_indexed" for stage in options["codecs"])
+        if nested or index != _INDEX_CODECS[: len(index)]:
+            return None
+        grid = {"name": "regular", "configuration": {"chunk_shape": options["chunk_shape"]}}
+        inner = Metadata({**self.document, "chunk_grid": grid, "codecs": options["codecs"]})
+        counts = tuple(
+            whole // part for whole, part in zip(self.object_shape, inner.object_shape, strict=True)
+        )
+        return inner, Sharding(counts, options.get("index_location") == "start", len(index) == 2)
+
+    def _direct_v2(self) -> Layout | None:
         stages = [*(self.document.get("filters") or []), self.document.get("compressor")]
         codecs = _codecs([(stage["id"], stage) for stage in stages if stage], self.dtype)
-        order = tuple(reversed(range(len(self.shape)))) if self.document["order"] == "F" else ()
         if codecs is None:
             return None
-        return Layout(self.shape, self.dtype, self.object_shape, codecs, order, self.fill), None
+        order = tuple(reversed(range(len(self.shape)))) if self.document["order"] == "F" else ()
+        return Layout(self.shape, self.dtype, self.object_shape, codecs, order, self.fill)
 
-    def _direct_v3(self) -> tuple[Layout, Sharding | None] | None:
+    def _direct_v3(self) -> Layout | None:
         stages = [_named(stage) for stage in self.document["codecs"]]
-        chunk_shape, sharding = self.object_shape, None
-        if [name for name, _ in stages] == ["sharding_indexed"]:
-            options = stages[0][1]
-            index = [(name, o.get("endian", "little")) for name, o in map(_named, options["index_codecs"])]
-            if index != _INDEX_CODECS[: len(index)]:
-                return None
-            chunk_shape, stages = (
-                tuple(options["chunk_shape"]),
-                [_named(stage) for stage in options["codecs"]],
-            )
-            counts = tuple(whole // part for whole, part in zip(self.object_shape, chunk_shape, strict=True))
-            sharding = Sharding(counts, options.get("index_location") == "start", len(index) == 2)
         order = tuple(stages.pop(0)[1]["order"]) if stages[0][0] == "transpose" else ()
         name, options = stages.pop(0)
         codecs = _codecs(stages, self.dtype)
         if name != "bytes" or codecs is None:
             return None
         dtype = np.dtype(self.dtype.newbyteorder(">" if options.get("endian") == "big" else "<").str)
-        return Layout(self.shape, dtype, chunk_shape, codecs, order, self.fill), sharding
+        return Layout(self.shape, dtype, self.object_shape, codecs, order, self.fill)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """Start an S3 server on this machine, with the bucket ``data``. Return its ``storage_options``."""
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    endpoint = "http://{}:{}".format(*server.get_host_and_port())
+    options = {
+        "key": "test-access-key",
+        "secret": "test-secret-key",
+        "endpoint_url": endpoint,
+        "client_kwargs": {"region_name": "eu-west-1"},
+    }
+    s3fs.S3FileSystem(**options).mkdir("data")
+    yield options
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of files written by other programs, which are not part of the repository."""
+    if not os.environ.get("STREAMSKETCH_REAL_DATA"):
+        pytest.skip("STREAMSKETCH_REAL_DATA is not set")
+    return Path(os.environ["STREAMSKETCH_REAL_DATA"])
