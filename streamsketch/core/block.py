@@ -1,14 +1,25 @@
 """A tile of a matrix with its global position: the only place that knows dense from sparse."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from streamsketch.core.buffer import Buffer
-from streamsketch.core.positions import Positions
+from streamsketch.core.positions import Positions, as_array, overlap
 from streamsketch.linalg import kernels
-from streamsketch.linalg.arrays import Array, DType, Sparse, adjoint, double, slabs
+from streamsketch.linalg.arrays import Array, DType, Sparse, adjoint, double, slabs, spans
+
+# Below this density a sparse product beats BLAS on the same rows made dense.
+SPARSE_GRAM_DENSITY = 0.015
+
+
+class ColumnSums(NamedTuple):
+    sums: Array  # (groups, columns)
+    squares: Array  # (columns,)
+    holes: Array  # (groups, columns), the number of NaN
+    last_hole: Array  # (columns,), the local row of one, where there are any
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +36,19 @@ class Block:
     offset: tuple[Array, Array] | None = None
 
     @staticmethod
-    def of(values: Array | Sparse, rows: Positions, columns: Positions, dtype: DType, buffer: Buffer) -> "Block":
+    def of(
+        values: Array | Sparse, rows: Positions, columns: Positions, dtype: DType, buffer: Buffer
+    ) -> "Block":
         if not isinstance(values, np.ndarray):
             return Block(values.astype(dtype, copy=False), rows, columns, buffer)
         if values.dtype != dtype or not (values.flags.forc and values.flags.aligned):
             values, stored = buffer.like(values, dtype), values
             np.copyto(values, stored, casting="unsafe")
         return Block(values, rows, columns, buffer)
+
+    @staticmethod
+    def whole(X: Array) -> "Block":
+        return Block.of(X, slice(0, X.shape[0]), slice(0, X.shape[1]), X.dtype, Buffer())
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -59,3 +76,198 @@ class Block:
     def T(self) -> "Block":
         offset = None if self.offset is None else (self.offset[1], self.offset[0])
         return Block(self.data.T, self.columns, self.rows, self.buffer, offset)
+
+    def times(self, V: Array) -> Array:
+        """Return ``block @ V``, where ``V`` has one row per column of the block."""
+        if not self.sparse:
+            product: Array = self.data @ V
+            return product
+        product = np.zeros((self.shape[0], V.shape[1]), self.dtype)
+        kernel = kernels.gather_lines if self.by_row else kernels.scatter_lines
+        kernel(*self._compressed(), np.ascontiguousarray(V, self.dtype), product)
+        if self.offset is not None:
+            product -= self.offset[0] @ (self.offset[1].T @ V)
+        return product
+
+    def adjoint_times(self, Y: Array) -> Array:
+        if self.dtype.kind == "c":
+            return self.T.times(Y.conj()).conj()
+        return self.T.times(Y)
+
+    def gram(self, dtype: DType) -> Array:
+        """Return ``blockᴴ block``, computed in ``dtype``."""
+        rows, columns = self.shape
+        if self.sparse and self.offset is None and self.data.nnz < SPARSE_GRAM_DENSITY * rows * columns:
+            X = self.data.astype(dtype, copy=False)
+            product: Array = (X.conj().T @ X).toarray()
+            return product
+        if not self.sparse and dtype == self.dtype:
+            return adjoint(self.data) @ self.data
+        product = np.zeros((columns, columns), dtype)
+        for _, X in self.dense_slabs(dtype):
+            product += adjoint(X) @ X
+        return product
+
+    def add_sketch(self, buckets: Array, signs: Array, out: Array, targets: Positions, local: slice) -> None:
+        """Add ``Sᵀ block[:, local]`` to ``out[:, targets]``. A sparse block goes whole."""
+        if self.sparse:
+            kernels.sketch_sparse(*self._compressed(), self.by_row, buckets, signs, as_array(targets), out)
+            if self.offset is not None:
+                left = np.zeros((len(out), self.offset[0].shape[1]), self.dtype)
+                kernels.sketch_dense(self.offset[0], buckets, signs, 0, left.shape[1], left, 0)
+                for slab in slabs(len(out), self.shape[1]):
+                    out[slab, targets] -= left[slab] @ self.offset[1].T
+        elif not isinstance(targets, slice):
+            gathered = np.zeros((len(out), len(targets)), out.dtype)
+            self.add_sketch(buckets, signs, gathered, slice(0, len(targets)), local)
+            out[:, targets] += gathered
+        elif self.by_row:
+            kernels.sketch_dense(self.data, buckets, signs, local.start, local.stop, out, targets.start)
+        elif 4 * self.shape[0] >= len(out):
+            kernels.sketch_transposed(
+                self.data.T, buckets, signs, local.start, local.stop, out, targets.start
+            )
+        else:  # too few rows to repay a sweep over every bucket
+            X = np.ascontiguousarray(self.data[:, local])
+            kernels.sketch_dense(X, buckets, signs, 0, X.shape[1], out, targets.start)
+
+    def dense(self, rows: Positions = slice(None)) -> Array:
+        """Return some local rows as an array, which may be a view."""
+        values: Array = self.data[rows].toarray() if self.sparse else self.data[rows]
+        if self.offset is not None:
+            values -= self.offset[0][rows] @ self.offset[1].T
+        return values
+
+    def dense_slabs(self, dtype: DType) -> Iterator[tuple[slice, Array]]:
+        block = replace(self, data=self.data.tocsr()) if self.sparse else self
+        for slab in spans(self.shape[0], slab_rows(self.shape[1])):
+            yield slab, block.dense(slab).astype(dtype, copy=False)
+
+    def diagonal(self) -> Array:
+        """Return the entries that lie on the diagonal of the whole matrix."""
+        rows, columns = map(as_array, overlap(self.rows, self.columns))
+        return np.asarray(self.data[rows, columns]) if len(rows) else np.zeros(0)
+
+    def row_sums(self) -> Array:
+        """Return each row's sum in double precision, skipping NaN."""
+        wide = double(self.dtype)
+        if self.sparse:
+            finite = self._with_stored(np.where(np.isnan(self.stored), 0, self.stored).astype(wide))
+            return np.asarray(finite.data @ np.ones(self.shape[1]))
+        sums: Array = self.data.sum(axis=1, dtype=wide)
+        return np.nansum(self.data, axis=1, dtype=wide) if np.isnan(sums).any() else sums
+
+    def row_squares(self) -> Array:
+        """Return each row's squared length in double precision."""
+        if self.sparse and self.offset is None:
+            squares = self._with_stored(np.abs(self.stored).astype(np.float64) ** 2)
+            return np.asarray(squares.data @ np.ones(self.shape[1]))
+        return np.concatenate([np.vecdot(X, X).real for _, X in self.dense_slabs(double(self.dtype))])
+
+    def first_where(self, test: Callable[[Array], Array]) -> tuple[int, int] | None:
+        """Return the global row and column of a stored entry that passes ``test``."""
+        if not test(self.stored).any():
+            return None
+        rows, columns = (
+            self._with_stored(test(self.stored)).data.nonzero() if self.sparse else test(self.data).nonzero()
+        )
+        return int(as_array(self.rows)[rows[0]]), int(as_array(self.columns)[columns[0]])
+
+    def take_columns(self, local: Array, columns: Positions) -> "Block":
+        if len(local) == self.shape[1] and (local == np.arange(len(local))).all():
+            return replace(self, columns=columns)
+        if self.sparse:
+            return replace(self, data=self.data[:, local], columns=columns)
+        data = self.data.take(local, axis=1) if self.by_row else self.data.T.take(local, axis=0).T
+        return replace(self, data=data, columns=columns)
+
+    def scale_columns(self, weights: Array) -> "Block":
+        if self.sparse:
+            return self._with_stored(self.stored * self._per_entry(weights.astype(self.dtype)))
+        return replace(self, data=np.multiply(self.data, weights.astype(self.dtype), out=self._destination()))
+
+    def log1p(self) -> "Block":
+        with np.errstate(invalid="ignore", divide="ignore"):  # the survey says where
+            if self.sparse:
+                return self._with_stored(np.log1p(self.stored))
+            return replace(self, data=np.log1p(self.data, out=self._destination()))
+
+    def standardize(self, mean: Array | None, weights: Array, groups: Array, fill: Array) -> "Block":
+        """Return ``(block − mean[groups]) * weights``, with ``fill`` in place of NaN."""
+        wide = double(self.dtype)
+        centre = np.zeros((1, self.shape[1]), wide) if mean is None else np.array(mean, wide, order="C")
+        weights = weights.astype(np.float64)
+        if not self.sparse:
+            X = self._own_rows()
+            kernels.standardize_dense(X, centre, weights, groups, np.array(fill, wide))
+            return replace(self, data=X)
+        centre = np.where(weights == 0, 0, centre * weights)
+        block = self if (weights == 1).all() else self.scale_columns(weights)
+        if np.isnan(block.stored).any():
+            holes, rows, columns = block._holes()
+            values = block.stored.copy()
+            values[holes] = np.where(weights == 0, 0, fill)[columns] + centre[groups[rows], columns]
+            block = block._with_stored(values)
+        if mean is None:
+            return block
+        indicators = np.equal.outer(groups, np.arange(len(centre))).astype(self.dtype)
+        return replace(block, offset=(indicators, np.ascontiguousarray(centre.T, self.dtype)))
+
+    def survey(self, shift: Array, groups: Array, group_count: int) -> tuple["Block", ColumnSums]:
+        """Return the block less ``shift`` with NaN zeroed, and its column sums. Sparse data is not shifted."""
+        shape = (group_count, self.shape[1])
+        found = ColumnSums(
+            np.zeros(shape, double(self.dtype)),
+            np.zeros(shape[1]),
+            np.zeros(shape, np.int32),
+            np.zeros(shape[1], np.int32),
+        )
+        if not self.sparse:
+            X = self._own_rows()
+            kernels.survey_dense(X, shift, groups, *found)
+            return replace(self, data=X), found
+        block = self
+        if np.isnan(self.stored).any():
+            holes, rows, columns = self._holes()
+            np.add.at(found.holes, (groups[rows], columns), 1)
+            found.last_hole[columns] = rows
+            block = self._with_stored(np.where(holes, 0, self.stored))
+        kernels.survey_sparse(*block._compressed(), self.by_row, groups, found.sums, found.squares)
+        return block, found
+
+    def _destination(self) -> Array:
+        data: Array = self.data
+        return data if data.flags.writeable else self.buffer.like(data, self.dtype)
+
+    def _own_rows(self) -> Array:
+        """Return the values by row, in memory that may be changed."""
+        if not self.by_row:
+            return np.array(self.data, order="C")
+        X: Array = self.data
+        if not X.flags.writeable:
+            X = self.buffer.array(self.shape, self.dtype)
+            X[...] = self.data
+        return X
+
+    def _compressed(self) -> tuple[Array, Array, Array]:
+        return self.data.data, self.data.indices, self.data.indptr
+
+    def _with_stored(self, values: Array) -> "Block":
+        data = type(self.data)((values, self.data.indices, self.data.indptr), shape=self.shape)
+        return replace(self, data=data)
+
+    def _per_entry(self, per_column: Array) -> Array:
+        if self.by_row:
+            return per_column.take(self.data.indices)
+        return np.repeat(per_column, np.diff(self.data.indptr))
+
+    def _holes(self) -> tuple[Array, Array, Array]:
+        """Return which stored entries of sparse data are NaN, and their local rows and columns."""
+        holes = np.isnan(self.stored)
+        rows, columns = self.T._per_entry(np.arange(self.shape[0])), self._per_entry(np.arange(self.shape[1]))
+        return holes, rows[holes], columns[holes]
+
+
+def slab_rows(columns: int) -> int:
+    """Return how many rows are made dense at a time: enough to keep BLAS busy."""
+    return max(1, min(2048, 2**22 // columns))

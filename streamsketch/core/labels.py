@@ -38,6 +38,13 @@ class Side:
     def size(self) -> int:
         return math.prod(self.shape) if self.kept is None else len(self.kept)
 
+    def spread(self, values: Array, dims: tuple[str, ...] = ()) -> Array:
+        """Broadcast ``values`` to every position, flat. With ``dims`` they line up by name."""
+        if dims:
+            values = values.transpose([dims.index(dim) for dim in self.dims if dim in dims])
+            values = np.expand_dims(values, [axis for axis, dim in enumerate(self.dims) if dim not in dims])
+        return np.broadcast_to(values, self.shape).ravel()
+
     def unflatten(self, values: Array, fill: float = np.nan) -> Array:
         """Give the last axis of ``values`` this side's shape, with ``fill`` where not selected."""
         leading = values.shape[:-1]

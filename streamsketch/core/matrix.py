@@ -91,10 +91,17 @@ class Matrix:
         labels = self.source.labels()
         dims = tuple(labels.dims[axis] for axis in self.column_axes) if labels.dims else ()
         coords = {name: c for name, c in labels.coords.items() if c.dims and set(c.dims) <= set(dims)}
+        return Side(
+            tuple(self.source.shape[axis] for axis in self.column_axes), dims, coords, self.kept_columns
+        )
+
+    @property
+    def kept_columns(self) -> Array | None:
+        """The selected columns, as flat positions in the source. None for all."""
         kept = None
         for step in self._selections():
             kept = step.kept if kept is None else kept[step.kept]
-        return Side(tuple(self.source.shape[axis] for axis in self.column_axes), dims, coords, kept)
+        return kept
 
     @property
     def row_side(self) -> Side:
@@ -114,7 +121,9 @@ class Matrix:
             values = values.transpose(self.row_axes + self.column_axes)
         elif self.column_axes == (0,):
             values = values.T
-        block = Block.of(values.reshape(count(rows), count(columns)), rows, columns, self.working_dtype, buffer)
+        block = Block.of(
+            values.reshape(count(rows), count(columns)), rows, columns, self.working_dtype, buffer
+        )
         for step, flipped in self.steps:
             block = step.apply(block.T).T if flipped else step.apply(block)
         return block

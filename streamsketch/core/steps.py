@@ -1,16 +1,19 @@
 """Lazy preprocessing: each step turns a block into a block."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
 
 from streamsketch.core.block import Block
+from streamsketch.core.errors import InputError
 from streamsketch.core.positions import Positions, bounds, compact, count
 from streamsketch.linalg.arrays import Array
 
 
+@dataclass(frozen=True, eq=False)
 class Step(ABC):
     @abstractmethod
     def apply(self, block: Block) -> Block: ...
@@ -83,12 +86,28 @@ class Standardize(Step):
     mean: Array | None  # (groups, n)
     weights: Array  # (n,)
     groups: Array | None = None  # (m,), each row's index into `mean`
-    fill: bool = True  # whether NaN counts as the mean
+    fill: Array | float = 0.0  # what a NaN becomes: one value, or one per column
 
     def apply(self, block: Block) -> Block:
         mean = None if self.mean is None else self.mean[:, block.columns]
-        return block.standardize(mean, self.weights[block.columns], groups_of(block, self.groups), self.fill)
+        fill = np.broadcast_to(self.fill, self.weights.shape)[block.columns]
+        return block.standardize(mean, self.weights[block.columns], groups_of(block, self.groups), fill)
 
 
 def groups_of(block: Block, groups: Array | None) -> Array:
-    return np.zeros(count(block.rows), np.intp) if groups is None else groups[block.rows]
+    if groups is None:
+        return np.zeros(count(block.rows), np.intp)
+    if bounds(block.rows)[1] > len(groups):
+        raise InputError(f"groups has {len(groups)} labels, but there are more rows. Give one label per row.")
+    return groups[block.rows]
+
+
+def parameters(step: Step) -> dict[str, Array]:
+    """Return what defines a step, as arrays that can be stored."""
+    values = {field.name: getattr(step, field.name) for field in fields(step)}
+    return {name: np.atleast_1d(value) for name, value in values.items() if value is not None}
+
+
+def digest(step: Step) -> str:
+    values = b"".join(array.tobytes() for array in parameters(step).values())
+    return f"{type(step).__name__} {hashlib.sha256(values).hexdigest()[:16]}"

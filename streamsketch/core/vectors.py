@@ -1,4 +1,4 @@
-"""Reads what users give per row or per column: selections and weights."""
+"""Reads what users give per row or per column: selections, weights and groups."""
 
 from typing import Any
 
@@ -43,18 +43,30 @@ def weights(given: Any, side: Side, name: str) -> Array:
     return values.astype(np.float64)
 
 
+def group_labels(given: Any, side: Side) -> tuple[Array, Array]:
+    """Return the distinct labels, sorted, and each row's index into them."""
+    values = (
+        np.asarray(given).ravel() if side.size < 0 else one_each(given, side, "groups, one label per row,")
+    )
+    if (absent := (values != values) | np.equal(values.astype(object), np.array(None))).any():
+        raise InputError(f"Row {absent.argmax()} has no label in groups. Give every row one.")
+    if values.dtype.kind == "O":
+        values = np.array(values.tolist())
+    labels, codes = np.unique(
+        values if values.dtype.kind in "biuf" else values.astype(str), return_inverse=True
+    )
+    return labels, codes.astype(np.intp)
+
+
 def one_each(given: Any, side: Side, what: str) -> Array:
     """Return a flat array with a value for each selected position of ``side``."""
     values = np.asarray(given)
     dims = tuple(getattr(given, "dims", ()))
-    if dims and set(dims) <= set(side.dims):
-        # A labelled array lines up by name: weights along latitude must not follow longitude.
-        values = values.transpose([dims.index(dim) for dim in side.dims if dim in dims])
-        values = np.expand_dims(values, [axis for axis, dim in enumerate(side.dims) if dim not in dims])
-    if values.shape == (side.size,):
+    dims = dims if set(dims) <= set(side.dims) else ()
+    if values.shape == (side.size,) and (len(side.shape) == 1 or not dims):
         return values
     try:
-        flat = np.broadcast_to(values, side.shape).ravel()
+        flat = side.spread(values, dims)
     except ValueError:
         raise InputError(
             f"{what} cannot have shape {values.shape}. Give {side.size} values, "
@@ -65,4 +77,6 @@ def one_each(given: Any, side: Side, what: str) -> Array:
 
 def _require_length(side: Side, name: str) -> None:
     if side.size < 0:
-        raise InputError(f"An iterator's {name} are unknown until it ends. Select or weight them as you yield them.")
+        raise InputError(
+            f"An iterator's {name} are unknown until it ends. Select or weight them as you yield them."
+        )

@@ -47,32 +47,37 @@ def sum_of_squares(values: Array) -> float:
 
 
 @compiled
-def survey_dense(X: Array, shift: Array, groups: Array, out: Array, sums: Array, squares: Array) -> None:
-    """Write ``X − shift`` to ``out``; add up its columns by group, and their squares."""
+def survey_dense(
+    X: Array, shift: Array, groups: Array, sums: Array, squares: Array, holes: Array, last_hole: Array
+) -> None:
+    """Subtract ``shift`` in place and zero NaN, adding up columns by group, squares and NaN."""
     for i in range(X.shape[0]):
-        group_sums, row = sums[groups[i]], out[i]
-        if row.ctypes.data != X[i].ctypes.data:
-            for j in range(row.size):
-                row[j] = X[i, j]
+        row, group_sums, has_hole = X[i], sums[groups[i]], False
         for j in range(row.size):
             row[j] -= shift[j]
+            has_hole |= row[j] != row[j]
+        if has_hole:
+            group_holes = holes[groups[i]]
+            for j in range(row.size):
+                hole = row[j] != row[j]
+                group_holes[j] += hole
+                last_hole[j] = i if hole else last_hole[j]
+                row[j] = 0 if hole else row[j]
+        for j in range(row.size):
             value = row[j] * 1.0
             group_sums[j] += value
             squares[j] += value.real * value.real + value.imag * value.imag
 
 
 @compiled
-def standardize_dense(X: Array, mean: Array, weights: Array, groups: Array, fill: bool, out: Array) -> None:
-    """Write ``(X − mean[groups]) * weights`` to ``out``, subtracting in double precision."""
+def standardize_dense(X: Array, mean: Array, weights: Array, groups: Array, fill: Array) -> None:
+    """Make ``X`` ``(X − mean[groups]) * weights``, subtracting in double precision."""
     for i in range(X.shape[0]):
-        centre, row = mean[groups[i]], out[i]
-        # Working within `row` lets the loop vectorise even when `out` is `X`.
-        if row.ctypes.data != X[i].ctypes.data:
-            for j in range(row.size):
-                row[j] = X[i, j]
+        row, centre = X[i], mean[groups[i]]
         for j in range(row.size):
             value = (row[j] - centre[j]) * weights[j]
-            row[j] = 0 if (weights[j] == 0) | (fill & (value != value)) else value
+            value = fill[j] if value != value else value
+            row[j] = 0 if weights[j] == 0 else value
 
 
 @compiled
@@ -100,7 +105,9 @@ def sketch_dense(X: Array, buckets: Array, signs: Array, start: int, stop: int, 
 
 
 @compiled
-def sketch_transposed(Xt: Array, buckets: Array, signs: Array, start: int, stop: int, out: Array, at: int) -> None:
+def sketch_transposed(
+    Xt: Array, buckets: Array, signs: Array, start: int, stop: int, out: Array, at: int
+) -> None:
     """Do as ``sketch_dense`` given the row-major transpose, sixteen columns to a vector."""
     lanes = np.zeros((256, 16), Xt.dtype)
     total = np.empty((out.shape[0], 16), Xt.dtype)
@@ -126,7 +133,14 @@ def sketch_transposed(Xt: Array, buckets: Array, signs: Array, start: int, stop:
 
 @compiled
 def sketch_sparse(
-    data: Array, indices: Array, indptr: Array, by_row: bool, buckets: Array, signs: Array, columns: Array, out: Array
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    by_row: bool,
+    buckets: Array,
+    signs: Array,
+    columns: Array,
+    out: Array,
 ) -> None:
     for line in range(indptr.size - 1):
         for t in range(buckets.shape[1]):
@@ -161,3 +175,14 @@ def scatter_lines(data: Array, indices: Array, indptr: Array, V: Array, out: Arr
             target, value = np.uint64(indices[entry]), data[entry]
             for j in range(row.size):
                 out[target, j] += value * row[j]
+
+
+@compiled
+def manhattan_distances(X: Array, Y: Array, out: Array) -> None:
+    for first in range(0, Y.shape[0], 64):  # these rows of `Y` stay in cache while `X` goes by
+        for i in range(X.shape[0]):
+            for j in range(first, min(first + 64, Y.shape[0])):
+                distance = out.dtype.type(0)
+                for t in range(X.shape[1]):
+                    distance += abs(X[i, t] - Y[j, t])
+                out[i, j] = distance

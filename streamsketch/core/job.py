@@ -1,0 +1,98 @@
+"""What a method is given: the request, the planner's settings, and a way to make passes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeAlias
+
+from streamsketch.core.accumulator import Accumulator
+from streamsketch.core.matrix import Matrix
+from streamsketch.core.panel import Shelf
+from streamsketch.linalg.arrays import Array
+
+Missing: TypeAlias = Literal["error", "mean", "drop"]
+
+
+@dataclass(frozen=True, eq=False)
+class Treatment:
+    """What is done to each column, from statistics that the first pass finds."""
+
+    centre: bool = False
+    scale: bool = False
+    groups: Array | None = None  # each row's group, numbered from 0
+    missing: Missing = "error"
+
+    @property
+    def group_count(self) -> int:
+        return 1 if self.groups is None else int(self.groups.max()) + 1
+
+    @property
+    def reweights(self) -> bool:
+        """Whether columns get weights, which cannot be applied once a sketch has mixed them."""
+        return self.scale or self.missing == "drop"
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    matrix: Matrix
+    rank: int  # with `energy`, the most that this attempt may return
+    energy: float | None = None
+    tol: float = 1e-2
+    compute_u: bool = True
+    treatment: Treatment = Treatment()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that the answer depends on. None of it depends on threads or workers."""
+
+    method: str
+    transposed: bool = False  # the method runs on Aᵀ
+    fused: bool = True  # blocks hold whole rows of what it runs on
+    width: int = 0  # b, the rank plus the oversampling
+    sketch_size: int = 0  # l
+    nonzeros: int = 0
+    power_iterations: int | None = None
+    depth: int = 1  # blocks of b vectors that refinement may keep
+    precise: bool = False  # the exact method resolves small values at the first attempt
+    room: float = math.inf  # bytes for factors along the long side; more goes to disk
+
+    @property
+    def public_method(self) -> str:
+        return "sketch" if self.method in ("one-pass", "psd") else self.method
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A pass or a step in memory, as the planner costs it."""
+
+    accumulators: tuple[Accumulator, ...] = ()
+    held: float = 0  # bytes alive beside the accumulators'
+    reads: float = 0  # how often the data is expected to be read for it
+    products: float = 0  # vectors by which the data is multiplied
+    flops: float = 0  # other work, at the speed of a large matrix product
+    long_flops: float = 0  # the same, for each row
+
+
+class Job(Protocol):
+    @property
+    def passes_left(self) -> float: ...
+
+    def scan(self, matrix: Matrix, *accumulators: Accumulator, held: float = 0) -> list[Any]:
+        """Make one pass and return each accumulator's result. ``held`` bytes are not the pass's to use."""
+
+    def key(self, name: str) -> int:
+        """Return the key of a named stream of random numbers."""
+
+    def pinned(self, operand: Array) -> Array:
+        """Return ``operand``, or on resuming the very array that the stored passes used."""
+
+    def shelf(self, size: int, room: float) -> Shelf:
+        """Return ``Shelf.sized(size, room)``, with a folder if it may need one."""
+
+    def gather(self, matrix: Matrix, held: float = 0) -> Array:
+        """Return the values of ``matrix`` in memory, reading only the chunks that hold them."""
+
+    def materialize(
+        self, matrix: Matrix, name: str, dims: tuple[str, str], *, on_disk: bool, held: float = 0
+    ) -> Any:
+        """Return the values of ``matrix``: an array, or one of the output's arrays on disk."""

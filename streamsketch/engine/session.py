@@ -1,0 +1,279 @@
+"""One call of a public function: its options, its passes, and its output."""
+
+import functools
+import itertools
+import math
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from streamsketch.accumulators.outputs import Gather, Write
+from streamsketch.accumulators.rows import RowValues
+from streamsketch.core.accumulator import Accumulator, State
+from streamsketch.core.block import Block
+from streamsketch.core.errors import BudgetError, InputError
+from streamsketch.core.matrix import Matrix
+from streamsketch.core.panel import Shelf
+from streamsketch.core.sizes import format_size, parse_size
+from streamsketch.core.source import LazySource, Source
+from streamsketch.core.steps import NormalizeRows, Weight, digest
+from streamsketch.engine.checkpoint import Checkpoint
+from streamsketch.engine.cluster import Cluster
+from streamsketch.engine.meter import Meter, Report
+from streamsketch.engine.options import (
+    Options,
+    check_names,
+    default_memory,
+    default_threads,
+    seed_of,
+    whole_number,
+)
+from streamsketch.engine.scan import Resources, Scan
+from streamsketch.engine.threads import Tally, blas_threads
+from streamsketch.engine.tiling import Tiler
+from streamsketch.linalg.arrays import Array, double
+from streamsketch.linalg.randomness import stream_key
+from streamsketch.sources.opening import open_matrix
+from streamsketch.sources.stream import StreamSource
+from streamsketch.storage.destination import Destination, explained_failure, explained_full_disk
+from streamsketch.storage.location import Location, TemporaryFolder
+from streamsketch.storage.record import Record, StoredArray
+from streamsketch.storage.writers import create_zarr_array
+
+CHECKPOINT_SECONDS = 60.0
+
+
+class Session:
+    """The ``Job`` that methods run in. Making one checks the options, and reads no data."""
+
+    def __init__(self, source: Any, options: Options, passes: int | None = None) -> None:
+        check_names(options)
+        self.meter, self.options = Meter(), options
+        self.matrix = open_matrix(
+            source,
+            options.get("key"),
+            row_dims=options.get("row_dims"),
+            strict=options.get("strict", False),
+            storage_options=options.get("storage_options"),
+        )
+        self.source = self.matrix.source
+        self.seed = seed_of(options.get("seed", 0))
+        self.single_pass = isinstance(self.source, StreamSource) and not self.source.repeatable
+        self.pass_limit = math.inf if passes is None else whole_number("passes", passes)
+        if self.single_pass:
+            self.pass_limit = 1
+        client = options.get("client") or (
+            self.source.client if isinstance(self.source, LazySource) else None
+        )
+        self.cluster = None if client is None else Cluster(client)
+        memory, threads = options.get("memory"), options.get("threads")
+        worker_half = self.cluster.memory // 2 if self.cluster else 0
+        self.memory = worker_half or default_memory() if memory is None else parse_size(memory)
+        self.threads = default_threads() if threads is None else whole_number("threads", threads)
+        out = options.get("out")
+        self.destination = None
+        if out is not None:
+            overwrite, credentials = options.get("overwrite", False), options.get("storage_options")
+            self.destination = Destination(out, overwrite, credentials, self.source.paths)
+        if options.get("checkpoint") is not None and isinstance(self.source, StreamSource):
+            raise InputError(
+                "An iterator cannot be resumed. Drop checkpoint=, or update and save an ss.Sketch as you go."
+            )
+        self.checkpoint: Checkpoint | None = None
+        self._shelves, self._cleanup = itertools.count(), ExitStack()
+
+    def __enter__(self) -> Self:
+        self.meter.start()
+        self._cleanup.callback(self.meter.stop)
+        self._cleanup.enter_context(blas_threads(self.threads))
+        if self.destination:
+            self._cleanup.callback(self.destination.scratch.remove)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def passes_left(self) -> float:
+        return self.pass_limit - self.meter.passes
+
+    @property
+    def workers_threads(self) -> int:
+        """The threads of each process that reads the data."""
+        return self.cluster.threads if self.cluster and self.options.get("threads") is None else self.threads
+
+    def key(self, name: str) -> int:
+        return stream_key(self.seed, name)
+
+    def rng(self, name: str) -> np.random.Generator:
+        return np.random.default_rng(self.key(name))
+
+    def resume(self, call: Mapping[str, Any]) -> None:
+        """Open the checkpoint, if there is one, for a call whose answer also depends on ``call``."""
+        folder, matrix = self.options.get("checkpoint"), self.matrix
+        if folder is not None and self.checkpoint is None:
+            steps = [[flipped, digest(step)] for step, flipped in matrix.steps]
+            data = {
+                "data": self.fingerprint,
+                "shape": matrix.shape,
+                "preprocessing": [matrix.row_axes, steps],
+            }
+            self.checkpoint = Checkpoint(folder, {**data, "seed": self.seed, **call})
+
+    def scan(self, matrix: Matrix, *accumulators: Accumulator, held: float = 0) -> list[Any]:
+        states = self.fold(matrix, *accumulators, held=held)
+        return [accumulator.finish(state) for accumulator, state in zip(accumulators, states, strict=True)]
+
+    def fold(self, matrix: Matrix, *accumulators: Accumulator, held: float = 0) -> list[State]:
+        """Make a pass, and return the states unfinished."""
+        is_data = matrix.source is self.source
+        if is_data:
+            self._require(matrix, *accumulators, held=held)
+            self.resume({})
+        cluster = None if matrix.source.in_memory else self.cluster
+        resources = Resources(
+            room=self.memory - held,
+            threads=self.workers_threads if cluster else self.threads,
+            cluster=cluster,
+            checkpoint=self.checkpoint if is_data else None,
+            interval=self.options.get("checkpoint_interval", CHECKPOINT_SECONDS),
+            fingerprint=self.fingerprint if is_data else None,
+            title=f"pass {self.meter.passes + 1}" if is_data else "factors",
+            progress=self.options.get("progress") if is_data or not matrix.source.in_memory else False,
+        )
+        with explained_full_disk():
+            states, tally = Scan(matrix, accumulators, resources).run()
+        if is_data:
+            self.meter.count_pass(tally)
+        self.meter.sample(sum(array.nbytes for state in states for array in state.values()))
+        return states
+
+    def _require(self, matrix: Matrix, *accumulators: Accumulator, held: float = 0) -> None:
+        """Refuse a first pass that cannot fit. Later ones were planned, and must not lose the work so far."""
+        least = Tiler(matrix, accumulators).least_bytes() + held
+        if self.meter.passes == 0 and least > self.memory:
+            raise BudgetError(
+                f"A pass over {matrix.source.name} needs {format_size(least)}, but memory is "
+                f'{format_size(self.memory)}. Pass memory="{math.ceil(least / 2**20)}MiB" or more. No data was read.'
+            )
+
+    def pinned(self, operand: Array) -> Array:
+        if self.checkpoint is None:
+            return operand
+        if stored := self.checkpoint.next_step(f"operand {operand.shape} {operand.dtype}"):
+            return stored[1][0]["operand"]
+        self.checkpoint.store({}, [State({"operand": operand})])
+        return operand
+
+    def shelf(self, size: int, room: float, lasting: bool = False) -> Shelf:
+        """``lasting``: the panel outlives this session, and so the scratch folder beside the output."""
+        shelf, name = Shelf.sized(size, room), f"panel-{next(self._shelves)}"
+        if not shelf.overflows:
+            return shelf
+        owner = self._temporary if lasting or not self.destination else None
+        home = self.checkpoint.folder if self.checkpoint else owner and owner.path
+        folder = (Location.of(home) if home else self._scratch) / name
+        return replace(shelf, folder=folder.path, filesystem=folder.filesystem, owner=owner)
+
+    def gather(self, matrix: Matrix, held: float = 0) -> Array:
+        values: Array = self.scan(matrix, Gather(matrix.shape, matrix.working_dtype), held=held)[0]
+        return values
+
+    def materialize(
+        self, matrix: Matrix, name: str, dims: tuple[str, str], *, on_disk: bool, held: float = 0
+    ) -> Any:
+        if not on_disk:
+            return self.gather(matrix, held)
+        group = self._scratch / "result.zarr"
+        chunks = tuple(
+            np.max(matrix.source.chunks[axes[0]]).item() for axes in (matrix.row_axes, matrix.column_axes)
+        )
+        with explained_failure(f"write {name} to {group}"):
+            target = create_zarr_array(group, name, matrix.shape, matrix.working_dtype, chunks, dims)
+        self.scan(matrix, Write(target), held=held)
+        return StoredArray(group, name, owner=None if self.destination else self._temporary)
+
+    def keep_copy(self, matrix: Matrix, limit: int, spool: bool) -> Matrix | None:
+        """Spend the pass on a copy, which can then be read freely.
+
+        It is in memory if it takes at most ``limit`` bytes. A longer stream goes to disk if
+        ``spool``; otherwise there is no copy, and the pass is still to be had.
+        """
+        source, path = self.source, None
+        if not isinstance(source, StreamSource):
+            if source.entries is not None or math.prod(matrix.shape) * matrix.working_dtype.itemsize > limit:
+                return None
+            copy = open_matrix(self.gather(matrix))
+        else:
+            values = source.whole(limit)
+            if values is None:
+                if not spool:
+                    return None
+                is_local = self._scratch.is_local
+                path = os.path.join(self._scratch.path if is_local else self._temporary.path, "rows.npy")
+                with explained_full_disk():
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                    source.spool(path, min(self.memory // 2, 2**26))
+            copy = replace(open_matrix(path or values), steps=matrix.steps)
+            self.meter.count_pass(Tally(_stored_bytes(copy.source)))
+        self.memory -= 0 if path else _stored_bytes(copy.source)
+        self.pass_limit, self.cluster = math.inf, None
+        return copy
+
+    def totals_needed(self) -> list[int]:
+        """Return the steps that normalise rows too long to hold, whose totals take a pass each."""
+        matrix = self.matrix
+        steps = [index for index, (step, _) in enumerate(matrix.steps) if isinstance(step, NormalizeRows)]
+        return steps if steps and Tiler(matrix, ()).least_bytes() > self.memory / 2 else []
+
+    def without_normalization(self, read: bool) -> Matrix:
+        """Return the matrix with weights in place of those steps: true ones, or unread for planning."""
+        matrix = self.matrix
+        for index in self.totals_needed():
+            step, flipped = matrix.steps[index]
+            assert isinstance(step, NormalizeRows)
+            before = replace(matrix, steps=matrix.steps[:index])
+            before = before.T if flipped else before
+            totals = RowValues(Block.row_sums, before.shape[0], double(before.working_dtype))
+            sums = self.scan(before, totals)[0] if read else np.ones(1)
+            weighting = (Weight(step.factors(sums)), not flipped)
+            matrix = replace(matrix, steps=(*matrix.steps[:index], weighting, *matrix.steps[index + 1 :]))
+        return matrix
+
+    def report(self, method: str, masked_columns: int = 0) -> Report:
+        self.require_unchanged()
+        return self.meter.report(method, masked_columns)
+
+    def require_unchanged(self) -> None:
+        if self.meter.passes and self.source.fingerprint() != self.fingerprint:
+            raise InputError(
+                f"{self.source.name} changed while it was being read. Run again once it is complete."
+            )
+
+    def commit(self, record: Record) -> None:
+        """Write ``out``, and point the arrays that stay on disk at it."""
+        if self.destination:
+            self.destination.commit(record)
+            for array in record.arrays.values():
+                if isinstance(array, StoredArray):
+                    array.location = self.destination.target
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return self.source.fingerprint()
+
+    @functools.cached_property
+    def _temporary(self) -> TemporaryFolder:
+        return TemporaryFolder()
+
+    @property
+    def _scratch(self) -> Location:
+        return self.destination.scratch if self.destination else Location.of(self._temporary.path)
+
+
+def _stored_bytes(source: Source) -> int:
+    return (math.prod(source.shape) if source.entries is None else 2 * source.entries) * source.dtype.itemsize

@@ -1,0 +1,149 @@
+"""Folds blocks into shared states, on the threads of this process."""
+
+import functools
+import queue
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamsketch.core.accumulator import Accumulator, State
+from streamsketch.core.buffer import Buffer
+from streamsketch.core.matrix import Matrix
+from streamsketch.core.source import Box, LazySource, Reader
+from streamsketch.linalg.arrays import Array, Sparse
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """One pass, as any process can carry out a part of it."""
+
+    matrix: Matrix
+    accumulators: Sequence[Accumulator]
+    concurrency: int  # blocks at a time
+    threads: int  # BLAS gets those that have no block
+
+
+@dataclass
+class Tally:
+    bytes_read: int = 0
+    missing_chunks: int = 0
+
+    def add(self, other: "Tally | Reader") -> None:
+        self.bytes_read += other.bytes_read
+        self.missing_chunks += other.missing_chunks
+
+
+def fold_boxes(work: Work, boxes: list[Box], states: list[State], advance: Callable[[Box], None]) -> Tally:
+    source = work.matrix.source
+    if not isinstance(source, LazySource):
+        return fold(work, ((box, None) for box in boxes), states, advance)
+    import dask
+
+    with _Folder(work, states, advance).running() as folder:
+        tasks = [
+            dask.delayed(functools.partial(folder.add, box))(values)
+            for box, values in zip(boxes, source.delayed(boxes), strict=True)
+        ]
+        with ThreadPoolExecutor(work.concurrency) as pool:
+            dask.compute(tasks, scheduler="threads", pool=pool, optimize_graph=False)  # type: ignore[attr-defined]
+    return folder.tally
+
+
+def fold(
+    work: Work,
+    items: Iterable[tuple[Box, Array | Sparse | None]],
+    states: list[State],
+    advance: Callable[[Box], None],
+) -> Tally:
+    """Add every item, reading those that come without values.
+
+    ``items`` is consumed on the calling thread, which is thus free for Ctrl-C and for a user's generator.
+    """
+    with _Folder(work, states, advance).running() as folder:
+        if work.concurrency == 1:
+            for item in items:
+                folder.add(*item)
+            return folder.tally
+        pool = ThreadPoolExecutor(work.concurrency, "streamsketch")
+        pending: set[Future[None]] = set()
+        try:
+            for item in items:
+                pending.add(pool.submit(folder.add, *item))
+                pending = _settle(pending, work.concurrency)
+            _settle(pending, 0)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return folder.tally
+
+
+def _settle(pending: set[Future[None]], most: int) -> set[Future[None]]:
+    while len(pending) > most:
+        done, pending = wait(pending, return_when=FIRST_COMPLETED)
+        for future in done:
+            future.result()
+    return pending
+
+
+class _Folder:
+    """Lends each block a reader and a buffer that an earlier block has warmed."""
+
+    def __init__(self, work: Work, states: list[State], advance: Callable[[Box], None]) -> None:
+        self.work, self.states, self.advance = work, states, advance
+        self.tally, self._lock = Tally(), threading.Lock()
+        self._readers: list[Reader] = []
+        self._idle: queue.LifoQueue[tuple[Reader | None, Buffer]] = queue.LifoQueue()
+        for _ in range(work.concurrency):
+            self._idle.put((None, Buffer()))
+
+    @contextmanager
+    def running(self) -> Iterator["_Folder"]:
+        try:
+            with blas_threads(max(1, self.work.threads // self.work.concurrency)):
+                yield self
+        finally:
+            for reader in self._readers:
+                self.tally.add(reader)
+                reader.close()
+
+    def add(self, box: Box, values: Array | Sparse | None) -> None:
+        reader, buffer = self._idle.get()
+        given = 0
+        try:
+            if values is None:
+                if reader is None:
+                    reader = self.work.matrix.source.open()
+                    self._readers.append(reader)
+                values = reader.read(box)
+            elif isinstance(values, np.ndarray):
+                given, values = values.nbytes, values.view()
+                values.flags.writeable = False  # it may be a chunk that dask has persisted
+            else:
+                given = values.data.nbytes + values.indices.nbytes
+            block = self.work.matrix.block(box, values, buffer)
+            for accumulator, state in zip(self.work.accumulators, self.states, strict=True):
+                block = accumulator.add(state, block) or block
+        finally:
+            self._idle.put((reader, buffer))
+        with self._lock:
+            self.tally.bytes_read += given
+            self.advance(box)
+
+
+def blas_threads(count: int) -> AbstractContextManager[Any]:
+    limit: AbstractContextManager[Any] = _controller(len(sys.modules)).limit(limits=count, user_api="blas")
+    return limit
+
+
+@functools.lru_cache(1)
+def _controller(modules_loaded: int) -> Any:
+    """Find the BLAS libraries. That takes milliseconds, so it is redone only after an import."""
+    import scipy.linalg  # noqa: F401 (brings a BLAS of its own, which must be limited too)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

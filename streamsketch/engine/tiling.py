@@ -1,0 +1,149 @@
+"""Cuts a matrix into boxes of whole chunks that fit the memory left for a pass."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsketch.core.accumulator import Accumulator
+from streamsketch.core.matrix import UNKNOWN, Matrix
+from streamsketch.core.sizes import MiB
+from streamsketch.core.source import Box
+from streamsketch.core.steps import NormalizeRows, Select
+from streamsketch.linalg.arrays import Array
+
+LARGEST_TILE = 256 * MiB
+TILES_PER_THREAD = 4  # so that no thread idles long at the end of a pass
+
+
+@dataclass(frozen=True)
+class Tiling:
+    extents: tuple[int, ...]  # the longest side of a box on each axis of the source
+    concurrency: int
+    block_bytes: int  # what one thread needs
+
+
+class Tiler:
+    def __init__(self, matrix: Matrix, accumulators: Sequence[Accumulator]) -> None:
+        self.matrix, self.accumulators, self.source = matrix, accumulators, matrix.source
+        self.lengths = tuple(2**40 if length == UNKNOWN else length for length in self.source.shape)
+        self.whole = set(matrix.column_axes if any(a.whole_rows for a in accumulators) else ())
+        for step, flipped in matrix.steps:
+            if isinstance(step, NormalizeRows):
+                self.whole |= set(matrix.row_axes if flipped else matrix.column_axes)
+        self.smallest = tuple(
+            length if axis in self.whole else min(length, chunk if isinstance(chunk, int) else max(chunk))
+            for axis, (length, chunk) in enumerate(zip(self.lengths, self.source.chunks, strict=True))
+        )
+
+    def least_bytes(self) -> int:
+        """Return the least memory in which the pass can run."""
+        return sum(a.state_bytes() for a in self.accumulators) + self._block_bytes(self.smallest)
+
+    def fit(self, room: float, threads: int) -> Tiling:
+        """Double the smallest box while that pays, and while every thread still has room for one."""
+        room -= sum(accumulator.state_bytes() for accumulator in self.accumulators)
+        extents = self.smallest
+        concurrency = int(max(1, min(threads, room // self._block_bytes(extents))))
+        while larger := [e for e in self._doublings(extents) if self._block_bytes(e) * concurrency <= room]:
+            best = min(larger, key=lambda candidate: round(self._overhead(candidate), 2))
+            if not self._pays(extents, best, threads):
+                break
+            extents = best
+        return Tiling(extents, min(concurrency, self._count(extents)), self._block_bytes(extents))
+
+    def boxes(self, extents: tuple[int, ...]) -> list[Box]:
+        """Return the boxes that hold selected entries, in the order of storage."""
+        order = self._fastest_first()[::-1]
+        grid = itertools.product(*(self._sides(axis, extents[axis]) for axis in order))
+        boxes = [box[::-1] if self.source.column_major else box for box in grid]
+        selects = any(isinstance(step, Select) for step, _ in self.matrix.steps)
+        return [box for box in boxes if self.matrix.needs(box)] if selects else boxes
+
+    def _fastest_first(self) -> list[int]:
+        axes = list(range(len(self.lengths)))
+        return axes if self.source.column_major else axes[::-1]
+
+    def _doublings(self, extents: tuple[int, ...]) -> list[tuple[int, ...]]:
+        """Return the box with twice the rows and the one with twice the columns, faster axis first."""
+        short = [axis for axis in self._fastest_first() if extents[axis] < self.lengths[axis]]
+        first_of_side = {axis in self.matrix.row_axes: axis for axis in reversed(short)}
+        return [
+            (*extents[:axis], min(2 * extents[axis], self.lengths[axis]), *extents[axis + 1 :])
+            for axis in short
+            if axis in first_of_side.values()
+        ]
+
+    def _pays(self, extents: tuple[int, ...], larger: tuple[int, ...], threads: int) -> bool:
+        size = self._data_bytes(extents)
+        if size < 2 * MiB:
+            return True
+        if size >= LARGEST_TILE or (threads > 1 and self._count(larger) < TILES_PER_THREAD * threads):
+            return False
+        target = 32 * MiB if self.source.remote else 0 if self.source.in_memory else 8 * MiB
+        return size < target or self._overhead(extents) - self._overhead(larger) > 0.06
+
+    def _count(self, extents: tuple[int, ...]) -> int:
+        return math.prod(-(-length // extent) for length, extent in zip(self.lengths, extents, strict=True))
+
+    def _overhead(self, extents: tuple[int, ...]) -> float:
+        return self._temporary_bytes(extents) / max(self._data_bytes(extents), 1)
+
+    def _data_bytes(self, extents: tuple[int, ...]) -> int:
+        index = 0 if self.source.entries is None else 4
+        return self.source.entries_in(extents) * (self.matrix.working_dtype.itemsize + index)
+
+    def _temporary_bytes(self, extents: tuple[int, ...]) -> int:
+        sides = zip((self.matrix.row_axes, self.matrix.column_axes), self.matrix.shape, strict=True)
+        spans = ((math.prod(extents[axis] for axis in axes), length) for axes, length in sides)
+        rows, columns = (span if length == UNKNOWN else min(span, length) for span, length in spans)
+        # Accumulators take turns, so their temporaries never coexist.
+        return max((accumulator.block_bytes(rows, columns) for accumulator in self.accumulators), default=0)
+
+    def _block_bytes(self, extents: tuple[int, ...]) -> int:
+        source, steps = self.source, [step for step, _ in self.matrix.steps]
+        if source.entries is not None:
+            copies = 1 + min(len(steps), 2)
+        else:
+            converted = source.dtype != self.matrix.working_dtype or source.in_memory
+            reordered = source.column_major or any(isinstance(step, Select) for step in steps)
+            copies = converted + reordered
+        data = source.reader_bytes(extents) + copies * self._data_bytes(extents)
+        return max(data + self._temporary_bytes(extents), 1)
+
+    def _sides(self, axis: int, extent: int) -> list[slice]:
+        length, chunk = self.lengths[axis], self.source.chunks[axis]
+        if axis in self.whole:
+            return [slice(0, length)]
+        starts = np.arange(0, length, chunk) if isinstance(chunk, int) else np.cumsum((0, *chunk[:-1]))
+        edges = np.unique(np.append(starts, length))
+        sides = _group(edges, extent, 0, len(edges) - 1)
+        needed = self._needed_chunks(axis, edges)
+        if needed is not None:
+            runs = np.flatnonzero(np.diff(needed, prepend=False, append=False)).reshape(-1, 2)
+            # Skipping many short gaps would cost more in small blocks than it saves in reading.
+            if len(runs) <= len(sides) + (1024 if needed.mean() < 0.5 else 1):
+                return [side for first, last in runs for side in _group(edges, extent, first, last)]
+        return sides
+
+    def _needed_chunks(self, axis: int, edges: Array) -> Array | None:
+        view = self.matrix if axis in self.matrix.column_axes else self.matrix.T
+        if (kept := view.kept_columns) is None:
+            return None
+        shape = [self.lengths[each] for each in view.column_axes]
+        needed = np.zeros(len(edges) - 1, bool)
+        along = np.unravel_index(kept, shape)[view.column_axes.index(axis)]
+        needed[np.searchsorted(edges, along, "right") - 1] = True
+        return needed
+
+
+def _group(edges: Array, extent: int, first: int, last: int) -> list[slice]:
+    """Join chunks ``first`` to ``last`` into sides of at most ``extent``."""
+    sides = []
+    while first < last:
+        stop = min(max(int(np.searchsorted(edges, edges[first] + extent, "right")) - 1, first + 1), last)
+        sides.append(slice(int(edges[first]), int(edges[stop])))
+        first = stop
+    return sides

@@ -1,0 +1,102 @@
+"""Orthonormal bases of tall, thin matrices."""
+
+import numpy as np
+
+from streamsketch.linalg.arrays import Array, adjoint, double, epsilon, slabs
+
+
+def inner(X: Array, Y: Array) -> Array:
+    """Return ``Xᴴ Y`` in double precision, without a double-precision copy of either."""
+    wide = double(np.result_type(X, Y))
+    total = np.zeros((X.shape[1], Y.shape[1]), wide)
+    for slab in slabs(len(X), max(total.shape)):
+        left = X[slab].astype(wide, copy=False)
+        total += adjoint(left) @ (left if Y is X else Y[slab].astype(wide, copy=False))
+    return total
+
+
+def combine(X: Array, coefficients: Array) -> Array:
+    """Return ``X @ coefficients`` in the precision of ``X``."""
+    combination: Array = X @ coefficients.astype(X.dtype, copy=False)
+    return combination
+
+
+def thin_qr(X: Array, rounds: int = 2) -> tuple[Array, Array]:
+    """Return Q and R by Cholesky-QR, or by Householder reflections where that would be inexact.
+
+    One round gives a well-conditioned basis, two an orthonormal one.
+    """
+    Q, R = X, np.eye(X.shape[1])
+    for _ in range(rounds):
+        factor, inverse = gram_schmidt(inner(Q, Q), max(1e4 * epsilon(X.dtype) ** 2, 1e-10))
+        if len(factor) < X.shape[1]:
+            Q, R = np.linalg.qr(X)
+            signs = np.where(R.diagonal().real < 0, -1, 1).astype(X.dtype)
+            return Q * signs, R * signs[:, None]
+        Q, R = combine(Q, inverse), factor @ R
+    return Q, R
+
+
+def triangular_factor(X: Array) -> Array:
+    """Return the R of a QR factorisation, in double precision."""
+    R, _ = gram_schmidt(inner(X, X), 1e-3 if X.dtype == double(X.dtype) else 1e-8)
+    return R if len(R) == X.shape[1] else np.linalg.qr(X, mode="r").astype(R.dtype)
+
+
+def orthonormalize(X: Array, rounds: int = 2) -> Array:
+    return thin_qr(X, rounds)[0]
+
+
+def thin_svd(X: Array) -> tuple[Array, Array, Array]:
+    """Return U in the precision of ``X``, and s and Vᴴ in double precision."""
+    Q, R = thin_qr(X)
+    U, s, Vh = np.linalg.svd(R.astype(double(R.dtype)), full_matrices=False)
+    return combine(Q, U), s, Vh
+
+
+def gram_schmidt(gram: Array, threshold: float) -> tuple[Array, Array]:
+    """Given ``gram = YᴴY``, return R and C such that ``Q = Y C`` is orthonormal and ``Y ≈ Q R``.
+
+    Columns go in order. One is skipped if at most ``threshold`` of its squared length is new.
+    Columns are scaled first, so a small but independent one loses no accuracy.
+    """
+    lengths = np.sqrt(np.maximum(gram.diagonal().real, 0))
+    lengths[lengths == 0] = 1
+    L, kept = _cholesky_skipping(gram / lengths / lengths[:, None], threshold)
+    C = np.zeros((len(gram), len(kept)), gram.dtype)
+    C[kept] = np.linalg.inv(adjoint(L[kept])) / lengths[kept, None]
+    return adjoint(L) * lengths, C
+
+
+def _cholesky_skipping(cosines: Array, threshold: float) -> tuple[Array, list[int]]:
+    try:
+        L = np.linalg.cholesky(cosines)
+        if (L.diagonal().real ** 2 > threshold).all():
+            return L, list(range(len(L)))
+    except np.linalg.LinAlgError:
+        pass
+    L = np.zeros_like(cosines, order="F")
+    kept: list[int] = []
+    for j in range(len(cosines)):
+        done = L[:, : len(kept)]
+        column = cosines[:, j] - done @ done[j].conj()
+        if column[j].real > threshold:
+            L[j:, len(kept)] = column[j:] / np.sqrt(column[j].real)
+            kept.append(j)
+    return L[:, : len(kept)], kept
+
+
+def new_directions(V: Array, candidates: Array) -> Array:
+    """Return an orthonormal basis of what ``candidates`` add to the orthonormal ``V``."""
+    X = candidates
+    for _ in range(2):  # the second round removes what normalising the first magnified
+        before = np.linalg.norm(X, axis=0)
+        X = X - V @ (adjoint(V) @ X)
+        X = X[:, np.linalg.norm(X, axis=0) > 4 * epsilon(X.dtype) * before]
+        X = combine(X, gram_schmidt(inner(X, X), 100 * epsilon(X.dtype))[1])
+    return X[:, : len(V) - V.shape[1]]
+
+
+def complement(top: Array, count: int) -> Array:
+    """Return ``count`` orthonormal vectors that are orthogonal to the columns of ``top``."""
+    return np.linalg.qr(top, mode="complete")[0][:, len(top) - count :]
