@@ -1,0 +1,3 @@
+from streamsketch.cli import main
+
+main()

@@ -1,0 +1,188 @@
+"""From a user's arguments to a solution: check, plan, run, and try again wider only if needed."""
+
+import hashlib
+import math
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import get_args
+
+from streamsketch.core.errors import BudgetError, InputError
+from streamsketch.core.job import Missing, Request, Settings, Treatment
+from streamsketch.core.matrix import UNKNOWN
+from streamsketch.engine.options import whole_number
+from streamsketch.engine.session import Session
+from streamsketch.linalg.arrays import double
+from streamsketch.methods.catalogue import SOLVERS
+from streamsketch.methods.solution import Solution
+from streamsketch.planning.plan import Plan
+from streamsketch.planning.planner import Limits, make_plan
+from streamsketch.planning.widths import Choices, basis_widths, sketch_sizes
+from streamsketch.sources.stream import StreamSource
+
+FIRST_RANK = 128  # tried first for `energy`
+SINGLE_PRECISION_TOL = 1e-5  # below this, float32 data is computed in float64
+SMALL_MATRIX = 2**28  # bytes; with one pass allowed, a copy gives a better answer than any sketch
+
+
+def checked_request(
+    session: Session,
+    choices: Choices,
+    rank: int | None,
+    energy: float | None,
+    tol: float,
+    compute_u: bool,
+    treatment: Treatment,
+) -> Request:
+    if (rank is None) == (energy is None):
+        raise InputError("Give either rank, the number of components, or energy, such as energy=0.99.")
+    if energy is not None and not 0 < energy <= 1:
+        raise InputError(f"energy is a share of the squared norm, above 0 and at most 1, not {energy!r}.")
+    if not tol > 0:
+        raise InputError(f"tol must be a positive relative error, such as 1e-2, not {tol!r}.")
+    if treatment.missing not in get_args(Missing):
+        raise InputError(f'missing must be "error", "mean" or "drop", not {treatment.missing!r}.')
+    rank = FIRST_RANK if rank is None else whole_number("rank", rank)
+    if session.single_pass and (choices.method == "classic" or (choices.method == "sample" and compute_u)):
+        raise BudgetError(
+            f'method="{choices.method}" needs a second pass, but an iterator gives one. Pass a function '
+            'that returns the iterator, or use method="auto". No data was read.'
+        )
+    matrix = session.matrix
+    (m, n), short_side = matrix.shape, _short_side(matrix.shape)
+    if energy is None and rank > short_side:
+        raise InputError(
+            f"rank {rank} is above the smaller side of a {'?' if m == UNKNOWN else m} x {n} matrix. Use at most {short_side}."
+        )
+    if energy is None and rank > (choices.sketch_size or rank):
+        raise InputError(
+            f"sketch_size {choices.sketch_size} is below rank {rank}. Use several times the rank."
+        )
+    if tol < SINGLE_PRECISION_TOL:
+        matrix = replace(matrix, precision=double(matrix.working_dtype))
+    return Request(
+        matrix, min(rank, short_side, choices.sketch_size or rank), energy, tol, compute_u, treatment
+    )
+
+
+def plan_for(session: Session, request: Request, choices: Choices) -> Plan:
+    """Plan the whole call, with any pass for row totals or for a copy."""
+    totals = len(session.totals_needed())
+    request = replace(
+        request, matrix=replace(request.matrix, steps=session.without_normalization(read=False).steps)
+    )
+    limits = replace(_limits(session), passes=session.passes_left - totals)
+    size = math.prod(request.matrix.shape) * request.matrix.working_dtype.itemsize
+    if 0 < size <= _copy_limit(session, request, choices) and session.source.entries is None:
+        plan = _make_plan(request, choices, replace(limits, passes=math.inf, memory=limits.memory - size))
+        return replace(plan, passes=1, peak_memory=plan.peak_memory + size, memory=limits.memory)
+    plan = _make_plan(request, choices, limits)
+    return replace(plan, passes=plan.passes + totals)
+
+
+def start(session: Session, request: Request, choices: Choices) -> tuple[Request, Settings]:
+    """Plan, then make any pass that comes before the method's own."""
+    plan = None if isinstance(session.source, StreamSource) else plan_for(session, request, choices)
+    if plan:
+        session.resume(_call(request, plan.settings))
+    matrix = replace(request.matrix, steps=session.without_normalization(read=True).steps)
+    if limit := _copy_limit(session, request, choices):
+        if copy := session.keep_copy(matrix, limit, _should_spool(session, request, choices)):
+            matrix, plan = replace(copy, precision=matrix.precision), None
+            request = replace(request, rank=min(request.rank, *matrix.shape)) if request.energy else request
+            if request.rank > min(matrix.shape):
+                raise InputError(
+                    f"rank {request.rank} is above the {matrix.shape[0]} rows that the iterator gave."
+                )
+    request = replace(request, matrix=matrix)
+    plan = plan or _make_plan(request, choices, _limits(session))
+    return replace(request, rank=plan.rank), plan.settings
+
+
+def solve(session: Session, request: Request, choices: Choices) -> Solution:
+    request, settings = start(session, request, choices)
+    while True:
+        solution = SOLVERS[settings.method](session, request, settings)
+        wider = _wider(request, solution)
+        if wider is None or session.passes_left < 2:
+            return solution
+        try:
+            settings = make_plan(wider, choices, _limits(session)).settings
+        except BudgetError:
+            return solution  # its error estimate says what it lacks
+        request = wider
+        del solution
+
+
+def _wider(request: Request, solution: Solution) -> Request | None:
+    """Return the request for another attempt, if this one had too few values or too few digits."""
+    matrix = request.matrix
+    if solution.lacks_energy and request.rank < min(matrix.shape):
+        return replace(request, rank=min(3 * request.rank, *matrix.shape))
+    wide = double(matrix.working_dtype)
+    if matrix.working_dtype != wide and (2 * solution.rounding > request.tol).any():
+        return replace(request, matrix=replace(matrix, precision=wide))
+    return None
+
+
+def _make_plan(request: Request, choices: Choices, limits: Limits) -> Plan:
+    """With ``energy``, plan for as many values as fit; the exact method finds them all at once."""
+    while request.energy is not None and request.rank > 1:
+        with suppress(BudgetError):
+            plan = make_plan(request, choices, limits)
+            if plan.method == "exact":
+                with suppress(BudgetError):
+                    everything = replace(request, rank=_short_side(request.matrix.shape))
+                    return make_plan(everything, replace(choices, method="exact"), limits)
+            return plan
+        request = replace(request, rank=request.rank // 2)
+    return make_plan(request, choices, limits)
+
+
+def _limits(session: Session) -> Limits:
+    # A stream that has been consumed must not be refused, so its factors may go to a temporary folder.
+    has_disk = session.destination is not None or session.single_pass
+    return Limits(session.memory, session.passes_left, session.workers_threads, has_disk)
+
+
+def _copy_limit(session: Session, request: Request, choices: Choices) -> int:
+    """Return the size up to which the only pass is best spent on a copy: that of the sketch it replaces."""
+    if session.pass_limit != 1 or choices.method not in ("auto", "exact") or choices.sketch_size:
+        return 0
+    if not session.single_pass and session.source.in_memory is False and not request.compute_u:
+        return 0
+    return min(session.memory // 3, max(SMALL_MATRIX, _sketch_size(request, choices) * _row_bytes(request)))
+
+
+def _should_spool(session: Session, request: Request, choices: Choices) -> bool:
+    """Say whether a long stream should go to disk: if a sketch would be as large, or cannot do the job."""
+    size = _sketch_size(request, choices)
+    try:
+        settings = _make_plan(request, choices, _limits(session)).settings
+    except BudgetError:
+        return request.matrix.shape[1] <= size or session.destination is not None
+    if settings.method == "exact":
+        return False
+    return request.matrix.shape[1] <= size or (
+        settings.sketch_size < size and session.destination is not None
+    )
+
+
+def _sketch_size(request: Request, choices: Choices) -> int:
+    return sketch_sizes(basis_widths(request.rank, request.matrix.shape[1], choices)[0], UNKNOWN, choices)[0]
+
+
+def _row_bytes(request: Request) -> int:
+    return request.matrix.shape[1] * request.matrix.working_dtype.itemsize
+
+
+def _short_side(shape: tuple[int, int]) -> int:
+    return shape[1] if shape[0] == UNKNOWN else min(shape)
+
+
+def _call(request: Request, settings: Settings) -> dict[str, object]:
+    """Return what a checkpoint must agree on."""
+    treatment = request.treatment
+    groups = None if treatment.groups is None else hashlib.sha256(treatment.groups.tobytes()).hexdigest()
+    asked = {name: getattr(request, name) for name in ("rank", "energy", "tol", "compute_u")}
+    planned = {**asdict(settings), "room": "memory" if settings.room else "disk"}
+    return {**asked, **vars(treatment), "groups": groups, **planned}

@@ -1,0 +1,110 @@
+"""The exact SVD, when a square matrix of the short side fits in memory."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamsketch.accumulators.gram import Gram, Triangle
+from streamsketch.core.job import Job, Phase, Request, Settings
+from streamsketch.linalg.arrays import Array, adjoint, double
+from streamsketch.methods import refinement
+from streamsketch.methods.estimates import gram_error
+from streamsketch.methods.first_pass import Problem, first_pass, oriented, survey_of, witness_of
+from streamsketch.methods.krylov import Factors
+from streamsketch.methods.solution import Solution
+
+# Users expect more of an exact method than `tol`.
+ACCEPTED_ERROR = {4: 1e-4, 8: 1e-9}
+
+
+def exact_svd(job: Job, request: Request, settings: Settings) -> Solution:
+    """The eigenvectors V of ``AᴴA`` in one pass, and ``A V`` in a second if that factor is wanted.
+
+    Squaring loses values below √eps·σ₁. If any are asked for, one more pass resolves them.
+    """
+    summary = _summary(request, settings, settings.precise, centred=False)
+    witness = witness_of(oriented(request, settings), job.key("witness"))
+    problem, (square, W) = first_pass(job, request, settings, summary, witness)
+    W = problem.correct_sketch(W, witness.embedding)
+    solution = _decompose(problem, summary, square, W)
+    del square
+    if (
+        problem.statistics.filled or not (settings.precise or _is_resolved(solution))
+    ) and job.passes_left > _wants_long(request, settings):
+        problem, summary = replace(problem, corrected=True), _summary(request, settings, True, centred=True)
+        square, W = job.scan(
+            problem.matrix, summary, witness, held=survey_of(request, settings).state_bytes()
+        )
+        solution = _decompose(problem, summary, square, problem.correct_sketch(W, witness.embedding))
+        del square
+    return refinement.project(job, solution) if _wants_long(request, settings) else solution
+
+
+def _decompose(problem: Problem, summary: Gram | Triangle, square: Array, witness: Array) -> Solution:
+    from scipy.linalg import eigh
+
+    n, dtype = len(square), problem.matrix.working_dtype
+    count = min(problem.request.rank + 1, n)
+    if isinstance(summary, Triangle):
+        _, s, Vh = np.linalg.svd(problem.correct_rows(square, None))
+        s, V, error = s[:count], adjoint(Vh[:count]), np.zeros(count)
+    else:
+        with np.errstate(invalid="ignore", over="ignore"):
+            gram = problem.correct_gram(square)
+            intact = (
+                abs(gram.trace().real - problem.total) <= 1e-3 * problem.total
+            )  # no overflow, no underflow
+        leading = {"subset_by_index": (n - count, n - 1)} if 8 * count < n else {"driver": "evd"}
+        squares, V = eigh(gram.T if intact else np.eye(n), overwrite_a=True, check_finite=False, **leading)
+        s, V = np.sqrt(np.maximum(squares[::-1][:count], 0)), V[:, ::-1][:, :count].conj()
+        error = gram_error(s, s[0] ** 2 + problem.removed, n, summary.dtype) + (not intact)
+        s = s if intact or problem.total else np.zeros(count)
+    return Solution(
+        problem, Factors(s, np.ascontiguousarray(V, dtype), None, np.zeros((0, count))), error, witness
+    )
+
+
+def _is_resolved(solution: Solution) -> bool:
+    problem = solution.problem
+    accepted = min(
+        problem.request.tol / 2, ACCEPTED_ERROR[np.finfo(problem.matrix.working_dtype).dtype.itemsize]
+    )
+    wanted = solution.rank + solution.lacks_energy
+    return not problem.total or bool(solution.method_error[:wanted].max() <= accepted)
+
+
+def _wants_long(request: Request, settings: Settings) -> bool:
+    return request.compute_u or settings.transposed
+
+
+def _summary(request: Request, settings: Settings, precise: bool, centred: bool) -> Gram | Triangle:
+    matrix, treatment = oriented(request, settings), request.treatment
+    n, dtype = matrix.shape[1], matrix.working_dtype
+    if not precise or dtype != double(dtype):
+        return Gram(n, double(dtype) if precise else dtype)
+    if treatment.centre and not (centred or settings.transposed):
+        return Triangle(n, dtype, treatment.group_count, treatment.groups)
+    return Triangle(n, dtype)
+
+
+def phases(request: Request, settings: Settings) -> list[Phase]:
+    matrix, survey = oriented(request, settings), survey_of(request, settings)
+    n, witness = matrix.shape[1], witness_of(matrix, 0)
+    summary, fallback = (_summary(request, settings, precise, False) for precise in (settings.precise, True))
+    by_qr = isinstance(summary, Triangle)
+    slowdown = 8 if by_qr else summary.dtype.itemsize / matrix.working_dtype.itemsize
+    copies = 9 if isinstance(fallback, Triangle) else 3 if 8 * request.rank >= n else 2
+    found = [
+        Phase(
+            (survey, summary, witness),
+            long_flops=slowdown * n**2,
+            reads=1 + (request.treatment.missing == "mean"),
+        ),
+        Phase((fallback, witness), survey.state_bytes()),
+        Phase(
+            held=survey.state_bytes() + copies * fallback.state_bytes(), flops=(60 if by_qr else 12) * n**3
+        ),
+    ]
+    if _wants_long(request, settings):
+        found += refinement.phases(request, settings, request.rank, 1, back=False)
+    return found

@@ -1,0 +1,81 @@
+"""A growing basis V with its products, and the two decompositions that they give."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsketch.core.panel import Panel
+from streamsketch.linalg.arrays import Array, DType, adjoint, epsilon
+from streamsketch.linalg.bases import combine, gram_schmidt, inner, new_directions, triangular_factor
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """``A ≈ (Y C) diag(s) Vᴴ``. The columns of V are orthogonal to rounding, and not yet unit."""
+
+    s: Array
+    V: Array  # (n, len(s))
+    Y: Panel | None  # (m, d)
+    C: Array  # (d, len(s))
+
+
+class Krylov:
+    """V with orthonormal columns, ``Y = A V``, ``H = AᴴY`` and ``G = YᴴY``."""
+
+    def __init__(self, length: int, dtype: DType) -> None:
+        self.V = self.H = np.zeros((length, 0), dtype)
+        self.G: Array = np.zeros((0, 0))
+        self.Y: Panel | None = None
+
+    @property
+    def size(self) -> int:
+        return int(self.V.shape[1])
+
+    @property
+    def nbytes(self) -> int:
+        return self.V.nbytes + self.H.nbytes + (self.Y.nbytes if self.Y else 0)
+
+    def extend(self, V: Array, gram: Array, Y: Panel | None = None) -> None:
+        """Add directions. Their products with the earlier Y follow from the earlier H."""
+        cross = inner(self.H, V)
+        self.G = np.block([[self.G, cross], [adjoint(cross), gram]])
+        self.V = np.hstack([self.V, V]) if self.size else V
+        self.Y = self.Y.beside(Y) if self.Y and Y else Y
+
+    def complete(self, H: Array) -> None:
+        """Add the H of the latest directions."""
+        self.H = np.hstack([self.H, H]) if self.H.size else H
+
+    def ritz(self, count: int) -> tuple[Factors, Array]:
+        """Return the SVD of ``A V Vᴴ``, for which ``A V = U Σ`` is exact, and its V as coefficients."""
+        R, C = gram_schmidt(self.G, 100 * epsilon(self.V.dtype))
+        left, s, right = np.linalg.svd(R, full_matrices=False)
+        W = adjoint(right)
+        return Factors(s[:count], combine(self.V, W[:, :count]), self.Y, C @ left[:, :count]), W
+
+    def nystrom(self, count: int) -> Factors:
+        """Return the SVD of ``Q Qᴴ A`` with ``Q = orth(Y)``: half a power step further, for no more reading."""
+        # Rounding in H is divided by what is new in each column of Y, so little must count as none.
+        return nystrom(self.H, self.G, count, np.sqrt(epsilon(self.V.dtype)), self.Y)
+
+    def next_block(self, W: Array) -> Array:
+        """Return what one more power step on the Ritz vectors ``V W`` adds to the basis."""
+        return new_directions(self.V, combine(self.H, W))
+
+    def rotate(self, W: Array, Y: Panel | None = None) -> None:
+        """Keep only the directions ``V W``, whose products ``Y W`` the caller has formed."""
+        self.V, self.H, self.G, self.Y = combine(self.V, W), combine(self.H, W), adjoint(W) @ self.G @ W, Y
+
+
+def nystrom(H: Array, G: Array, count: int, threshold: float, Y: Panel | None = None) -> Factors:
+    """Return the leading factors of ``H G⁺ Hᴴ = V diag(s²) Vᴴ``."""
+    _, C = gram_schmidt(G, threshold)
+    Bh = combine(H, C)  # (n, d), the adjoint of QᴴA
+    _, s, right = np.linalg.svd(triangular_factor(Bh), full_matrices=False)
+    W = adjoint(right[:count])
+    return Factors(s[:count], combine(Bh, W), Y, C @ W)
+
+
+def krylov_bytes(length: int, size: int, dtype: DType) -> int:
+    """Bound the memory of a basis of ``size`` vectors while it is being decomposed."""
+    return (5 * length * dtype.itemsize + 12 * size * 2 * dtype.itemsize) * size

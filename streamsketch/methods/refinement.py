@@ -1,0 +1,175 @@
+"""From a good start to a solution within ``tol``: the second pass, and more only while needed."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamsketch.accumulators.gram import Gram
+from streamsketch.accumulators.rows import BackProduct, Product
+from streamsketch.core.job import Job, Phase, Request, Settings
+from streamsketch.core.matrix import Matrix
+from streamsketch.core.panel import Panel, Shelf
+from streamsketch.linalg.arrays import Array, double
+from streamsketch.linalg.bases import orthonormalize
+from streamsketch.methods.estimates import krylov_error, sketch_error
+from streamsketch.methods.first_pass import Problem, oriented, survey_of
+from streamsketch.methods.krylov import Factors, Krylov, krylov_bytes
+from streamsketch.methods.solution import Solution
+
+MOST_STEPS = 50
+
+
+@dataclass(eq=False)
+class Start:
+    V: Array  # (n, b), orthonormal and close to the leading right singular vectors
+    witness: Array
+    size: float  # of the sketch that gave V; infinite if it lost nothing
+    steps: int  # power steps taken on it
+
+
+def refine(job: Job, problem: Problem, start: Start, steps: int | None = None) -> Solution:
+    """Run block Krylov from ``start``, until the estimate is within ``tol`` or for exactly ``steps``.
+
+    A step forms ``Y = A V`` and ``H = AᴴY``: in one pass if blocks hold whole rows, else in two.
+    With room for one block only, it is subspace iteration.
+    """
+    request, settings, V = problem.request, problem.settings, start.V
+    width, space = V.shape[1], Krylov(len(V), V.dtype)
+    # PCA scores must equal A V. That holds for Ritz factors of A, and for Nyström factors of Aᵀ.
+    scores = request.treatment.centre and request.compute_u
+    wants_ritz, wants_nystrom = scores and not settings.transposed, scores and settings.transposed
+
+    def solution(factors: Factors, error: Array) -> Solution:
+        return Solution(problem, factors, _fitted(error, len(factors.s)), start.witness)
+
+    def is_final(candidate: Solution) -> bool:
+        return steps is None and (candidate.is_settled or _is_hopeless(candidate))
+
+    error = None
+    for step in range(1, MOST_STEPS + 1 if steps is None else steps + 2):
+        latest = _multiply(job, problem, space, job.pinned(V), back=settings.fused)
+        ritz, W = space.ritz(width)
+        tail = max(problem.total - ritz.s @ ritz.s, 0)
+        if space.size == len(V) or not len(ritz.s):
+            return solution(ritz, np.zeros(1))  # nothing is outside the basis
+        if not settings.fused:
+            early = solution(
+                ritz, sketch_error(ritz.s, tail, start.size, start.steps) if error is None else error
+            )
+            if job.passes_left < 1 or (step - 1 == steps) or (is_final(early) and not wants_nystrom):
+                return early
+            back = BackProduct(latest, len(V), problem.unit)
+            space.complete(job.scan(problem.matrix, back, held=_held(problem, space))[0])
+        nystrom = space.nystrom(width)
+        before = _fitted(ritz.s, len(nystrom.s))
+        blindness = tail / start.size / np.maximum(nystrom.s, 1e-150) ** 2 if step == 1 else 0.0
+        error = krylov_error(before, nystrom.s, width, blindness)
+        best = solution(nystrom, error)
+        V = np.zeros((0, 0))
+        spare = job.passes_left - (wants_ritz and settings.fused) - (wants_nystrom and not settings.fused)
+        if not is_final(best) and spare >= 1 and step < max(MOST_STEPS, (steps or 0) + 1):
+            V = _advance(job, problem, space, W, width)
+        if not V.size:
+            break
+    if not wants_ritz:
+        return best
+    exact_scores = solution(ritz, error + np.abs(1 - before / np.maximum(nystrom.s, 1e-150)))
+    if exact_scores.is_settled or job.passes_left < 1:
+        return exact_scores
+    best = replace(best, factors=replace(nystrom, Y=None))
+    del space, ritz, nystrom, exact_scores, latest  # their panels make room for the next
+    return project(job, best)
+
+
+def project(job: Job, solution: Solution) -> Solution:
+    """Return ``solution`` with the left factor ``A V``. One pass."""
+    if not len(solution.s):
+        return solution
+    V = orthonormalize(solution.factors.V[:, : len(solution.s)])
+    space = Krylov(len(V), V.dtype)
+    _multiply(job, solution.problem, space, job.pinned(V), back=False)
+    ritz, _ = space.ritz(space.size)
+    # The values beyond the rank stay, so that the rank chosen by energy stays too.
+    s = np.append(ritz.s, solution.factors.s[space.size :] if len(ritz.s) == space.size else [])
+    return replace(solution, factors=replace(ritz, s=s))
+
+
+def _multiply(job: Job, problem: Problem, space: Krylov, V: Array, back: bool) -> Panel | None:
+    """Extend ``space`` by V, and return the new part of Y. One pass."""
+    request, settings, matrix = problem.request, problem.settings, problem.matrix
+    shelf = job.shelf(matrix.shape[0] * V[0].nbytes, settings.room) if _keeps_y(request, settings) else None
+    product = Product(V, shelf, problem.unit, gram=settings.fused, fused=back)
+    held = _held(problem, space)
+    Y, gram, H = job.scan(matrix, product, held=held)[0]
+    if gram is None:
+        gram = job.scan(Matrix(Y), Gram(V.shape[1], double(V.dtype)), held=held + Y.nbytes)[0]
+    space.extend(V, gram, Y)
+    if back:
+        space.complete(H)
+    panel: Panel | None = Y
+    return panel
+
+
+def _advance(job: Job, problem: Problem, space: Krylov, W: Array, width: int) -> Array:
+    """Return the next block, having made room for it."""
+    depth, Y = problem.settings.depth, space.Y
+    if depth == 1:
+        V = orthonormalize(space.H @ W[:, :width].astype(space.H.dtype))
+        space.rotate(W[:, :0])
+        return V
+    V = space.next_block(W[:, :width])
+    if V.size and space.size + V.shape[1] > depth * width:
+        W = W[:, : depth // 2 * width].astype(V.dtype)
+        if Y is not None:
+            shelf = job.shelf(Y.shape[0] * W[0].nbytes, problem.settings.room)
+            Y = job.scan(Matrix(Y), Product(W, shelf), held=_held(problem, space))[0].Y
+        space.rotate(W, Y)
+    return V
+
+
+def _is_hopeless(solution: Solution) -> bool:
+    """Say whether these many values would miss ``energy`` even at their upper estimates."""
+    upper = solution.s * (1 + np.minimum(solution.errors, 0.1))
+    return (
+        solution.lacks_energy
+        and upper @ upper < (solution.problem.request.energy or 0) * solution.problem.total
+    )
+
+
+def _fitted(values: Array, length: int) -> Array:
+    return np.pad(values[:length], (0, max(length - len(values), 0)), mode="edge")
+
+
+def _keeps_y(request: Request, settings: Settings) -> bool:
+    return request.compute_u or settings.transposed or not settings.fused
+
+
+def _held(problem: Problem, space: Krylov) -> int:
+    return survey_of(problem.request, problem.settings).state_bytes() + space.nbytes
+
+
+def phases(request: Request, settings: Settings, width: int, steps: float, back: bool = True) -> list[Phase]:
+    """Cost about ``steps`` steps with blocks of ``width``, and the forming of the factors."""
+    matrix = oriented(request, settings)
+    (m, n), dtype = matrix.shape, matrix.working_dtype
+    V = np.broadcast_to(np.zeros((), dtype), (n, width))
+    shelf = Shelf.sized(m * V[0].nbytes, settings.room) if _keeps_y(request, settings) else None
+    panel, base = shelf.room if shelf else 0, survey_of(request, settings).state_bytes()
+    product = Product(V, shelf, gram=settings.fused, fused=back and settings.fused)
+    earlier = (settings.depth - 1) * (2 * V.nbytes + panel)
+    # A restart, and the long factor itself, are formed beside the panels that they come from.
+    panels = panel * (settings.depth + max(settings.depth // 2, 1))
+    found = [
+        Phase((product,), base, products=steps * width * (1 + product.fused), reads=steps),
+        Phase((product,), base + earlier),
+        Phase(
+            held=base + panels + krylov_bytes(n, settings.depth * width, dtype),
+            flops=steps * (30 * n + 100 * width) * width**2,
+            long_flops=steps * 4 * width**2,
+        ),
+    ]
+    if back and not settings.fused:
+        Y = np.broadcast_to(np.zeros((), dtype), (1, width))
+        held = base + earlier + panel + V.nbytes
+        found.append(Phase((BackProduct(Y, n),), held, products=steps * width, reads=steps))
+    return found

@@ -1,0 +1,112 @@
+"""Three ways to a start for the second pass: a powered sketch, a row sample, or a random range."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamsketch.accumulators.samples import Reservoirs
+from streamsketch.accumulators.sketches import LeftSketch
+from streamsketch.core.job import Job, Phase, Request, Settings
+from streamsketch.linalg.arrays import Array
+from streamsketch.linalg.embedding import Embedding
+from streamsketch.linalg.power import powered_row_space
+from streamsketch.linalg.randomness import gaussian
+from streamsketch.methods import refinement
+from streamsketch.methods.estimates import sketch_error
+from streamsketch.methods.first_pass import (
+    WITNESS_ROWS,
+    Problem,
+    first_pass,
+    needs_own_survey,
+    oriented,
+    survey_of,
+    witness_of,
+)
+from streamsketch.methods.krylov import Factors
+from streamsketch.methods.refinement import Start, refine
+from streamsketch.methods.solution import Solution
+
+
+def sketch_svd(job: Job, request: Request, settings: Settings) -> Solution:
+    """Power steps on ``Z = SᵀA`` in memory, then ``A V`` and ``AᴴA V``. Two passes, unless ``tol`` needs more."""
+    sketch = _sketch(request, settings, job.key("left"))
+    problem, (Z,) = first_pass(job, request, settings, sketch)
+    Z = problem.correct_sketch(Z, sketch.embedding)
+    witness = gaussian(job.key("witness"), (WITNESS_ROWS, len(Z)), Z.dtype) @ Z / WITNESS_ROWS**0.5
+    start, _ = _powered(job, problem, Z, witness, np.inf if sketch.embedding.lossless else len(Z))
+    del Z
+    return refine(job, problem, start)
+
+
+def sample_svd(job: Job, request: Request, settings: Settings) -> Solution:
+    """The same with length-squared rows for Z. Two passes, or one for the sample's own values."""
+    reservoirs = _reservoirs(request, settings, job.key("rows"))
+    witness = witness_of(oriented(request, settings), job.key("witness"))
+    problem, ((indices, squares, Z), W) = first_pass(job, request, settings, reservoirs, witness)
+    groups, count = request.treatment.groups, request.treatment.group_count
+    shares = np.eye(count)[indices * 0 if groups is None or settings.transposed else groups[indices]]
+    Z = problem.correct_rows(Z, shares) if len(Z) else np.zeros_like(W[:1])
+    lengths = np.sqrt(squares) if len(squares) else np.ones(1)
+    Z *= (np.sqrt(problem.statistics.surveyed / len(Z)) / lengths)[:, None]
+    start, s = _powered(job, problem, Z, problem.correct_sketch(W, witness.embedding), len(Z))
+    del Z
+    if job.passes_left >= 1:
+        return refine(job, problem, start)
+    # Each value's square is a mean of terms no larger than ‖A‖_F².
+    scatter = 1.5 * np.sqrt(problem.total / start.size) / np.maximum(s, 1e-150)
+    error = scatter + sketch_error(s, max(problem.total - s @ s, 0), start.size, start.steps)
+    return Solution(problem, Factors(s, start.V, None, np.zeros((0, len(s)))), error, start.witness)
+
+
+def classic_svd(job: Job, request: Request, settings: Settings) -> Solution:
+    """Randomized subspace iteration on the data: 2q + 2 passes for q power steps."""
+    sketch = _sketch(request, settings, job.key("left"))
+    witness = witness_of(oriented(request, settings), job.key("witness"))
+    problem, (Z, W) = first_pass(job, request, settings, sketch, witness)
+    Z, W = problem.correct_sketch(Z, sketch.embedding), problem.correct_sketch(W, witness.embedding)
+    start, _ = _powered(job, replace(problem, settings=replace(settings, power_iterations=0)), Z, W, len(Z))
+    del Z
+    return refine(job, problem, start, settings.power_iterations)
+
+
+def _powered(job: Job, problem: Problem, Z: Array, witness: Array, size: float) -> tuple[Start, Array]:
+    steps, energy = problem.settings.power_iterations or 0, problem.request.energy
+    width = min(problem.settings.width, *Z.shape)
+    V, s = powered_row_space(Z, gaussian(job.key("start"), (len(Z), width), Z.dtype), steps)
+    if energy is not None:
+        # The sketch overstates each value, so leave a margin when it says that fewer will do.
+        noise = max(problem.total - s @ s, 0) / size
+        needed = np.searchsorted(np.cumsum(np.maximum(s**2 - 3 * noise, 0)), energy * problem.total) + 1
+        V = V[:, : 2 * needed + 24].copy()
+    return Start(V, witness, size, steps), s
+
+
+def _sketch(request: Request, settings: Settings, key: int) -> LeftSketch:
+    matrix = oriented(request, settings)
+    embedding = Embedding.of(matrix.shape[0], settings.sketch_size, settings.nonzeros, key)
+    return LeftSketch(embedding, matrix.shape[1], matrix.working_dtype)
+
+
+def _reservoirs(request: Request, settings: Settings, key: int) -> Reservoirs:
+    matrix = oriented(request, settings)
+    return Reservoirs(settings.sketch_size, matrix.shape[1], matrix.working_dtype, key)
+
+
+def phases(request: Request, settings: Settings) -> list[Phase]:
+    matrix, survey, b = oriented(request, settings), survey_of(request, settings), settings.width
+    n, l, itemsize = matrix.shape[1], settings.sketch_size, matrix.working_dtype.itemsize
+    start = (
+        _reservoirs(request, settings, 0) if settings.method == "sample" else _sketch(request, settings, 0)
+    )
+    witnesses = () if settings.method == "sketch" else (witness_of(matrix, 0),)
+    # A small sketch gives a poor start, which later steps must make up for.
+    steps = 1.5 + 12 * b / l * (not 0 <= matrix.shape[0] <= l)
+    products = b if settings.method == "classic" else 12 * settings.nonzeros
+    return [
+        Phase((survey, start, *witnesses), products=products, reads=1 + needs_own_survey(request, settings)),
+        Phase(
+            held=survey.state_bytes() + (l * n + 4 * (l + n) * b + WITNESS_ROWS * n) * itemsize,
+            flops=(4 * (settings.power_iterations or 0) + 2) * n * b * (l + 3 * b),
+        ),
+        *refinement.phases(request, settings, b, steps),
+    ]

@@ -1,0 +1,39 @@
+"""What a call will do."""
+
+from dataclasses import dataclass
+
+from streamsketch.core.job import Settings
+from streamsketch.core.matrix import UNKNOWN
+from streamsketch.core.sizes import format_size
+from streamsketch.core.summary import Summarized
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Summarized):
+    shape: tuple[int, int]
+    rank: int
+    passes: int  # if the first error estimate is within `tol`
+    peak_memory: int  # bytes, at most, however many passes follow
+    memory: int
+    settings: Settings
+
+    @property
+    def method(self) -> str:
+        return self.settings.public_method
+
+    def summary(self) -> tuple[str, dict[str, str]]:
+        settings, (m, n) = self.settings, self.shape
+        lines = "whole columns" if settings.transposed else "whole rows"
+        facts = {
+            "method": self.method + (", on the transpose" if settings.transposed else ""),
+            "passes": f"{self.passes}, in {lines if settings.fused and settings.method != 'one-pass' else 'tiles'}",
+            "peak memory": f"{format_size(self.peak_memory)} of {format_size(self.memory)}",
+        }
+        if settings.width:
+            facts["widths"] = (
+                f"sketch_size={settings.sketch_size}, nonzeros={settings.nonzeros}, "
+                f"oversample={settings.width - self.rank}, power_iterations={settings.power_iterations}"
+            )
+        if settings.room == 0:
+            facts["factors"] = "the longer one stays on disk"
+        return f"Plan for rank {self.rank} of a {'?' if m == UNKNOWN else m} x {n} matrix", facts

@@ -1,0 +1,40 @@
+"""Opens anything that was saved."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from streamsketch.core.errors import InputError
+from streamsketch.core.sizes import parse_size
+from streamsketch.engine.options import default_memory
+from streamsketch.results.nystrom import NystromResult
+from streamsketch.results.pca import PCAResult
+from streamsketch.results.sample import RowSample
+from streamsketch.results.sketch import Sketch
+from streamsketch.results.streaming import ARRAY_KIND
+from streamsketch.results.svd import SVDResult
+from streamsketch.storage.record import read_record
+
+KINDS = {stored.kind: stored for stored in (SVDResult, PCAResult, NystromResult, RowSample, Sketch)}
+LARGEST_LOADED = 2**28
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    memory: float | str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Return a saved result, sketch or array.
+
+    A factor above 256 MiB, or above a quarter of ``memory`` if that is given, stays on disk.
+    """
+    largest = min(default_memory() // 4, LARGEST_LOADED) if memory is None else parse_size(memory) // 4
+    record = read_record(path, storage_options, largest)
+    if record.kind == ARRAY_KIND:
+        return next(iter(record.arrays.values()))
+    if record.kind not in KINDS:
+        raise InputError(
+            f"This file holds a {record.kind}, not a result. Load the path that was given to out= or save."
+        )
+    return KINDS[record.kind].from_record(record)
