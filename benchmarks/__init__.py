@@ -1,0 +1,1 @@
+"""Benchmarks, for Linux. Run ``python -m benchmarks --help``; docs/performance.md has the results."""
