@@ -6,7 +6,7 @@ import numpy as np
 
 from streamsketch.core.errors import InputError
 from streamsketch.core.matrix import Matrix
-from streamsketch.sources.coordinates import numbers_or_text, to_xarray
+from streamsketch.sources.coordinates import numbers_or_text, to_variable
 from streamsketch.sources.described import Described
 
 
@@ -36,7 +36,7 @@ def annotation(matrix: Matrix, name: str) -> Annotation:
     base, _, field = name.rpartition(".")
     if base not in coords:
         raise InputError(f"{source.name} has no coordinate {name!r}. It has: {', '.join(coords) or 'none'}.")
-    times = to_xarray(coords[base], f"Finding {name}")
+    times = to_variable(coords[base], f"Finding {name}")
     import xarray
 
     try:

@@ -38,7 +38,7 @@ def numbers_or_text(values: Any) -> Array:
     return np.array(text, str).reshape(values.shape)
 
 
-def from_xarray(variable: Any) -> Coordinate:
+def from_variable(variable: Any) -> Coordinate:
     import xarray
 
     variable = xarray.Variable(variable.dims, variable.values, variable.attrs)
@@ -47,7 +47,7 @@ def from_xarray(variable: Any) -> Coordinate:
     return coordinate(tuple(map(str, variable.dims)), variable.values, variable.attrs)
 
 
-def to_xarray(stored: Coordinate, purpose: str) -> Any:
+def to_variable(stored: Coordinate, purpose: str) -> Any:
     """Return an ``xarray.Variable``, with times as dates unless their units have none."""
     xarray = require("xarray", "xarray", purpose)
     variable = xarray.Variable(stored.dims, stored.values, dict(stored.attrs))

@@ -10,7 +10,7 @@ from streamsketch.core.errors import InputError
 from streamsketch.core.labels import Coordinate
 from streamsketch.core.source import Box, Reader, contiguous_chunks
 from streamsketch.linalg.arrays import Array
-from streamsketch.sources.coordinates import from_xarray
+from streamsketch.sources.coordinates import from_variable
 from streamsketch.sources.decoding import DEFAULT_FILL, decoded
 from streamsketch.sources.described import Described, Description, require_numbers
 from streamsketch.sources.fingerprints import digest, digest_ends, digest_values
@@ -57,7 +57,7 @@ class _Coordinates(Description):
         self._variables = {str(name): variable for name, variable in array.coords.variables.items()}
 
     def coordinates(self, dims: Collection[str]) -> dict[str, Coordinate]:
-        return {name: from_xarray(v) for name, v in self._variables.items() if set(v.dims) <= set(dims)}
+        return {name: from_variable(v) for name, v in self._variables.items() if set(v.dims) <= set(dims)}
 
 
 class _UnreadSource(Described):
@@ -73,7 +73,7 @@ class _UnreadSource(Described):
         )
         self.compressed = bool(stored)
         # These tell two selections from one file apart.
-        self._indexes = [digest_values(from_xarray(array[dim].variable).values) for dim in array.dims]
+        self._indexes = [digest_values(from_variable(array[dim].variable).values) for dim in array.dims]
 
     def open(self) -> Reader:
         return _UnreadReader(self)

@@ -7,7 +7,7 @@ import numpy as np
 from streamsketch.core.errors import InputError
 from streamsketch.core.labels import Coordinate
 from streamsketch.linalg.arrays import Array
-from streamsketch.sources.coordinates import from_xarray, to_xarray
+from streamsketch.sources.coordinates import from_variable, to_variable
 from streamsketch.sources.described import Described, Description
 
 _NEW_DIM = "file"
@@ -88,8 +88,8 @@ class _Stacked(Description):
             return {name: Coordinate(dims, values, parts[0].attrs)}
         if not all(" since " in str(part.attrs.get("units")) for part in parts):
             return {}
-        dates = [to_xarray(part, f"Joining the times {name!r} of several files") for part in parts]
+        dates = [to_variable(part, f"Joining the times {name!r} of several files") for part in parts]
         calendars = {(date.dtype.kind, type(date.values.flat[0])) for date in dates if date.size}
         if len(calendars) > 1 or dates[0].dtype.kind not in "MO":
             return {}
-        return {name: from_xarray(type(dates[0]).concat(dates, self._dim))}
+        return {name: from_variable(type(dates[0]).concat(dates, self._dim))}

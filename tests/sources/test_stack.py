@@ -9,7 +9,7 @@ import zarr
 
 from streamsketch import InputError
 from streamsketch.sources.annotations import annotation
-from streamsketch.sources.coordinates import to_xarray
+from streamsketch.sources.coordinates import to_variable
 from streamsketch.sources.opening import open_matrix
 from tests.sources.fields import cells, field
 from tests.sources.reading import assert_reads, boxes, numbers, scan
@@ -98,7 +98,7 @@ def test_times_in_different_units_are_joined(calendar):
         "b.nc", format="NETCDF3_CLASSIC", encoding={"time": {"units": "hours since 2000-06-01"}}
     )
     times = assert_reads(whole.values, "*.nc").labels().coords["time"]
-    np.testing.assert_array_equal(to_xarray(times, "").values, whole["time"].values)
+    np.testing.assert_array_equal(to_variable(times, "").values, whole["time"].values)
 
 
 def test_files_are_joined_along_the_named_row_dimension():
