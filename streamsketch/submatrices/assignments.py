@@ -12,7 +12,8 @@ from streamsketch.submatrices import enumeration
 # Entry (i, j) of the matrix under (a, b) is earned when variable i is a and variable j is b.
 Weights: TypeAlias = Mapping[tuple[int, int], Array | Sparse]
 
-_RESTARTS = 4
+_RESTARTS = 4, 32  # the fewest, and the most that a small instance gets
+_RESTART_UPDATES = 2 * 10**6  # what the starts of a small instance may spend together
 
 
 def earned(weights: Weights, assignment: Array) -> float:
@@ -32,7 +33,7 @@ def best_assignment(weights: Weights, rng: np.random.Generator, sweeps: int = 10
         scale = np.sqrt((J.data @ J.data) / n)
         temperatures = scale * np.linspace(1, 0.02, int(np.clip(4e8 / (J.nnz + n), 20, sweeps)))
         candidates = []
-        for _ in range(_RESTARTS):
+        for _ in range(np.clip(_RESTART_UPDATES // (len(temperatures) * (n + J.nnz // 10)), *_RESTARTS)):
             spins = rng.choice([-1.0, 1.0], n)
             _anneal(J.indptr, J.indices, J.data, J @ spins + h, spins, temperatures, rng)
             candidates.append(spins > 0)
@@ -61,13 +62,17 @@ def _anneal(
     temperatures: Array,
     rng: np.random.Generator,
 ) -> None:
-    """Run one Metropolis sweep at each temperature, then flip spins until no flip gains."""
+    """Run one heat-bath sweep at each temperature, then flip spins until no flip gains.
+
+    Metropolis would take every flip that costs nothing. On a chain or a grid, the sweep would then
+    carry the faults along in step, and they would never meet and cancel.
+    """
     # The limit on the last sweeps only guards against a cycle of rounding errors.
     for sweep in range(len(temperatures) + 100):
         temperature = temperatures[sweep] if sweep < len(temperatures) else 0.0
         flipped = False
         for i in range(len(spins)):
-            if 2 * spins[i] * field[i] < temperature * rng.standard_exponential():
+            if 2 * spins[i] * field[i] < temperature * rng.logistic():
                 spins[i], flipped = -spins[i], True
                 for entry in range(indptr[i], indptr[i + 1]):
                     field[indices[entry]] += 2 * spins[i] * data[entry]

@@ -1,7 +1,6 @@
 """MAX-2CSP, and MAX-CUT as its special case."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias, Unpack
 
 import numpy as np
@@ -10,32 +9,21 @@ from streamsketch.accumulators.rows import BackProduct, Product
 from streamsketch.core.errors import InputError
 from streamsketch.core.matrix import Matrix
 from streamsketch.core.panel import Shelf
-from streamsketch.engine.meter import Report
 from streamsketch.engine.options import Options
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array, Sparse
 from streamsketch.sources.opening import open_matrix
 from streamsketch.submatrices import halving
 from streamsketch.submatrices.assignments import Weights, best_assignment, earned
-from streamsketch.submatrices.reading import Finite, in_double, load, save
+from streamsketch.submatrices.reading import OPENING, Finite, in_double, load
+from streamsketch.submatrices.results import CSPResult
 
 Matrices: TypeAlias = Mapping[tuple[int, int], Matrix]
 
 _PAIRS = {(0, 0), (0, 1), (1, 0), (1, 1)}
-_OPENING = ("key", "row_dims", "strict", "storage_options")
 _SOLVER_COPIES = 8
 _SAMPLE_SWEEPS = 100  # a dense sample has few deep optima, and is solved many times
 _THRESHOLDS = 17
-
-
-@dataclass(frozen=True, eq=False)
-class CSPResult:
-    assignment: Array  # a truth value for each variable
-    value: float  # exactly what that assignment earns
-    report: Report  # of the reads of the first matrix
-    # With `sample`: the optimum, as the sample predicts it.
-    estimate: float | None = None
-    standard_error: float | None = None
 
 
 def max_2csp(
@@ -85,13 +73,13 @@ def _solve(
             estimate, error = _sampled_optimum(weights, len(chosen), n, rng)
             assignment, value = _extend(session, matrices, chosen, best_assignment(weights, rng), rng)
             estimate = max(estimate, value)
-        result = CSPResult(assignment, value, session.report("max-2csp"), estimate, error)
-        save(session, "max_2csp", result)
+        result = CSPResult(value, session.report("max-2csp"), error, assignment=assignment, estimate=estimate)
+        session.commit(result.record())
     return result
 
 
 def _open(session: Session, constraints: Mapping[tuple[int, int], Any]) -> Matrices:
-    given: Any = {name: value for name, value in session.options.items() if name in _OPENING}
+    given: Any = {name: value for name, value in session.options.items() if name in OPENING}
     others = (open_matrix(source, **given) for source in list(constraints.values())[1:])
     matrices = dict(zip(constraints, map(in_double, [session.matrix, *others]), strict=True))
     n = session.matrix.shape[0]

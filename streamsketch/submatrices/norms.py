@@ -1,34 +1,18 @@
 """The spectral norm and the cut norm."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
 
 from streamsketch.api.decompositions import svd
-from streamsketch.engine.meter import Report
 from streamsketch.engine.options import Options
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array, Sparse
 from streamsketch.submatrices import halving
 from streamsketch.submatrices.blocks import heaviest_block, local_cut_norm
-from streamsketch.submatrices.reading import in_double, load, save
-
-
-@dataclass(frozen=True, eq=False)
-class NormResult:
-    value: float
-    report: Report
-    standard_error: float | None = None  # with `sample`; it counts the uncertain bias too
-
-
-@dataclass(frozen=True, eq=False)
-class CutNormResult(NormResult):
-    # Without `sample`: a block that sums to ±value, and a proven bound on every block.
-    rows: Array | None = None
-    columns: Array | None = None
-    upper: float | None = None
+from streamsketch.submatrices.reading import OPENING, in_double, load
+from streamsketch.submatrices.results import CutNormResult, NormResult
 
 
 def spectral_norm(
@@ -38,17 +22,20 @@ def spectral_norm(
 
     With ``sample=q``, estimate it from q random rows, in one pass over only the chunks that hold them.
     """
-    if sample is None:
-        top = svd(source, 1, tol=tol, compute_u=False, **options)
-        return NormResult(float(top.s[0]), top.report)
-    with _session(source, sample, options) as session:
-        matrix, rng = in_double(session.matrix, real=False), session.rng("submatrix")
-        m = matrix.shape[0]
-        rows = halving.draw(m, sample, rng)
-        A = load(session, matrix, rows, None, copies=5)
-        value, error = halving.estimate(lambda part: _rescaled_norm(A[part], m), len(rows), m, rng)
-        result = NormResult(value, session.report("sampled rows"), error)
-        save(session, "spectral_norm", result)
+    with Session(source, options) as session:
+        if sample is None:
+            rest: Any = {name: value for name, value in options.items() if name not in (*OPENING, "out")}
+            top = svd(session.matrix, 1, tol=tol, compute_u=False, **rest)
+            result = NormResult(float(top.s[0]), top.report)
+        else:
+            session.resume({"norm": "spectral", "sample": halving.checked(sample)})
+            matrix, rng = in_double(session.matrix, real=False), session.rng("submatrix")
+            m = matrix.shape[0]
+            rows = halving.draw(m, sample, rng)
+            A = load(session, matrix, rows, None, copies=5)
+            value, error = halving.estimate(lambda part: _rescaled_norm(A[part], m), len(rows), m, rng)
+            result = NormResult(value, session.report("sampled rows"), error)
+        session.commit(result.record())
     return result
 
 
@@ -59,27 +46,27 @@ def cut_norm(source: Any, *, sample: int | None = None, **options: Unpack[Option
     equal when one side is short enough to enumerate. With ``sample=q``, estimate it from q random
     rows and q random columns, reading only the chunks where they cross.
     """
-    with _session(source, sample, options) as session:
+    with Session(source, options) as session:
+        session.resume({"norm": "cut", "sample": halving.checked(sample)})
         matrix, rng = in_double(session.matrix), session.rng("submatrix")
         if sample is None:
             A = load(session, matrix, None, None, copies=6)
             rows, columns, upper = heaviest_block(A, rng)
             value = abs(float(rows @ (A @ columns)))
-            witness = np.flatnonzero(rows), np.flatnonzero(columns)
-            result = CutNormResult(value, session.report("cut norm"), None, *witness, max(upper, value))
+            result = CutNormResult(
+                value,
+                session.report("cut norm"),
+                rows=np.flatnonzero(rows),
+                columns=np.flatnonzero(columns),
+                upper=max(upper, value),
+            )
         else:
             rows, columns = (halving.draw(side, sample, rng) for side in matrix.shape)
             A = load(session, matrix, rows, columns, copies=3)
             value, error = _sampled_cut_norm(A, matrix.shape, rng)
             result = CutNormResult(value, session.report("sampled cut norm"), error)
-        save(session, "cut_norm", result)
+        session.commit(result.record())
     return result
-
-
-def _session(source: Any, sample: int | None, options: Options) -> Session:
-    session = Session(source, options)
-    session.resume({"sample": halving.checked(sample)})
-    return session
 
 
 def _rescaled_norm(A: Array | Sparse, rows: int) -> float:

@@ -1,8 +1,7 @@
 """Brings a matrix, or some of its rows and columns, into memory. Sparse input stays sparse."""
 
 import math
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,8 +14,8 @@ from streamsketch.core.positions import as_array
 from streamsketch.core.sizes import format_size
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array, Sparse, double
-from streamsketch.storage.record import Record
 
+OPENING = ("key", "row_dims", "strict", "storage_options")  # the options that `open_matrix` takes
 _ENTRY_BYTES = 24  # a value and its two coordinates
 
 
@@ -45,16 +44,6 @@ def load(
             f"memory is {format_size(session.memory)}. Pass a small sample=, or raise memory."
         )
     return session.scan(part, Finite(rows, columns), keep, held=held)[1]
-
-
-def save(session: Session, kind: str, result: Any) -> None:
-    """Write a result's numbers and arrays to ``out``, if it was given."""
-    values = {field.name: getattr(result, field.name) for field in fields(result)}
-    record = Record(kind, {name: value for name, value in values.items() if isinstance(value, float)})
-    for name, value in values.items():
-        if isinstance(value, np.ndarray):
-            record.add(name, value, f"{name}_index")
-    session.commit(record)
 
 
 @dataclass(eq=False)

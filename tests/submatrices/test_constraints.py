@@ -1,6 +1,4 @@
 import itertools
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,12 +59,8 @@ def test_a_large_sparse_graph_is_never_dense(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "best_known"), [("G1", 11624), ("G14", 3064)])
-def test_the_g_set(name, best_known):
-    if "STREAMSKETCH_REAL_DATA" not in os.environ:
-        pytest.skip("STREAMSKETCH_REAL_DATA is not set")
-    i, j, weight = np.loadtxt(
-        Path(os.environ["STREAMSKETCH_REAL_DATA"], "maxcut", f"{name}.txt"), int, skiprows=1
-    ).T
+def test_the_g_set(real_data, name, best_known):
+    i, j, weight = np.loadtxt(real_data / "maxcut" / f"{name}.txt", int, skiprows=1).T
     W = sparse.csr_array((weight, (i - 1, j - 1)), (800, 800))
     for seed in range(3):
         result = ss.max_cut(W + W.T, seed=seed)

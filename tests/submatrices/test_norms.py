@@ -90,11 +90,6 @@ def test_a_sample_reads_only_its_chunks(tmp_path, norm, most):
     assert result.value == pytest.approx(norm(A, sample=5).value)
 
 
-def test_out_holds_the_witness(tmp_path):
-    result = ss.cut_norm(np.random.default_rng(0).standard_normal((8, 8)), out=tmp_path / "cut.zarr")
-    np.testing.assert_array_equal(zarr.open_group(tmp_path / "cut.zarr")["rows"][:], result.rows)
-
-
 def test_a_checkpoint_is_resumed(tmp_path):
     A = sparse.random_array((60, 50), density=0.3, rng=0, format="csr")
     first, second = (ss.cut_norm(A, sample=20, checkpoint=tmp_path / "state") for _ in range(2))
