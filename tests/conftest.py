@@ -30,3 +30,13 @@ def real_data():
     if not os.environ.get("STREAMSKETCH_REAL_DATA"):
         pytest.skip("STREAMSKETCH_REAL_DATA is not set")
     return Path(os.environ["STREAMSKETCH_REAL_DATA"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def references_on_one_thread():
+    """LAPACK's threads spin for each other, which makes them many times slower on a busy machine."""
+    import scipy.linalg  # noqa: F401 (brings a BLAS of its own)
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield

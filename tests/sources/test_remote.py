@@ -13,8 +13,8 @@ import s3fs
 import zarr
 
 from streamsketch import InputError
+from streamsketch.core.secrets import public
 from streamsketch.sources.opening import list_arrays, open_matrix
-from streamsketch.sources.stores.secrets import public
 from tests.sources.reading import assert_reads, numbers, read, scan
 
 A = numbers((20, 16))

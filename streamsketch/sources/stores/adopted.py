@@ -10,11 +10,11 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 
 from streamsketch.core.errors import InputError
+from streamsketch.core.secrets import Guard, public
 from streamsketch.sources.fingerprints import digest, digest_values
 from streamsketch.sources.stores.base import Blob, Extent, Fetcher, MemoryBlob, Store, join
 from streamsketch.sources.stores.local import LocalStore
 from streamsketch.sources.stores.remote import listing_digest
-from streamsketch.sources.stores.secrets import Guard, public
 from streamsketch.sources.stores.zipped import ZipStore
 
 T = TypeVar("T")

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import fsspec
 
 from streamsketch.core.errors import require
+from streamsketch.core.secrets import Guard, public
 from streamsketch.sources.fingerprints import digest
 from streamsketch.sources.stores.base import Blob, Extent, Fetcher, Location, MemoryBlob, join
-from streamsketch.sources.stores.secrets import Guard, public
 
 T = TypeVar("T")
 

@@ -30,14 +30,18 @@ class Guard:
         secrets |= {piece for secret in secrets for piece in secret.split("/")}
         self._secrets = sorted((secret for secret in secrets if len(secret) > 3), key=len, reverse=True)
 
+    def scrub(self, text: str) -> str:
+        text = public(text)
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text
+
     def run(self, request: Callable[[], T]) -> T:
         try:
             return request()
         except Exception as error:
-            reason = public(f"{type(error).__name__}: {error}")
+            reason = self.scrub(f"{type(error).__name__}: {error}")
         # Raised outside the handler, so that the original is not chained to it.
-        for secret in self._secrets:
-            reason = reason.replace(secret, "***")
         raise InputError(
             f"{self._name} could not be read ({reason}). Check the address, the network and storage_options."
         )
