@@ -41,9 +41,10 @@ def norm(X):
 def test_the_range_finder(A, s, size):
     bases = [ss.sketch(A, size, seed=seed).range(K, oversample=0, power_iterations=15) for seed in SEEDS]
     errors = [norm(A - Q @ (Q.T @ A)) for Q in bases]
-    assert (
-        bounds.range_finder_error(s, K, size) / 4 < np.mean(errors) <= bounds.range_finder_error(s, K, size)
-    )
+    bound = bounds.range_finder_error(s, K, size)
+    assert np.mean(errors) <= bound
+    if s[-1] < s[0]:  # on a flat spectrum every basis is optimal, which the tail term cannot know
+        assert np.mean(errors) > bound / 2
 
 
 @pytest.mark.parametrize("rank", [10, 15])
