@@ -1,17 +1,30 @@
 """Iterators of row blocks, whose length is unknown until they end."""
 
-import itertools
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamsketch.core.errors import InputError
 from streamsketch.core.matrix import UNKNOWN
+from streamsketch.core.sizes import MiB
 from streamsketch.core.source import Box, Reader, Source
-from streamsketch.linalg.arrays import Array, DType, Sparse, working_dtype
+from streamsketch.linalg.arrays import Array, DType, Sparse, slabs, working_dtype
+
+LARGEST_COPIED = 32 * MiB
+SAME_ROW = 1e-2  # rows this close count as equal, since a solver need not repeat itself to the last digit
+
+
+class Layout(NamedTuple):
+    """What the first block sets for all the others."""
+
+    row_shape: tuple[int, ...]
+    dtype: DType
+    sparse: bool
+    row_entries: int  # the most that are expected in a row
 
 
 class StreamSource(Source):
@@ -27,25 +40,31 @@ class StreamSource(Source):
     def __init__(self, blocks: Iterator[Any] | Callable[[], Iterable[Any]]) -> None:
         self.repeatable = not isinstance(blocks, Iterator)
         self._given = blocks
-        self._open: Iterator[Array | Sparse] | None = None
-        self._ahead: deque[Array | Sparse] = deque()
+        self._begun = self._keeps_type = False
+        self._waiting: _Cursor | None = None  # a pass that has been looked into, but not made
         self._rows = UNKNOWN
+        self._landmarks: dict[str, Array] = {}
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self._rows, *self._model[0]
+        return self._rows, *self._first.row_shape
 
     @property
     def chunks(self) -> tuple[int, ...]:  # type: ignore[override]
-        return 1, *self._model[0]
+        return 1, *self._first.row_shape
 
     @property
     def dtype(self) -> DType:  # type: ignore[override]
-        return self._model[1]
+        """A floating type, unless ``keep_type`` was called: integers may be followed by fractions."""
+        return self._first.dtype if self._keeps_type else working_dtype(self._first.dtype)
 
     @property
     def entries(self) -> int | None:  # type: ignore[override]
-        return 0 if self._model[2] else None
+        return 0 if self._first.sparse else None
+
+    def keep_type(self) -> None:
+        """Give rows in the type of the first block, and refuse a later one that it cannot hold exactly."""
+        self._keeps_type = True
 
     def open(self) -> Reader:
         raise InputError("An iterator has no random access. Save its rows to a file, and pass that.")
@@ -53,129 +72,222 @@ class StreamSource(Source):
     def fingerprint(self) -> str:
         return self.name
 
+    def entries_in(self, extents: tuple[int, ...]) -> int:
+        """A true bound for sparse rows too: a block is cut short where they are fuller than expected."""
+        return max(extents[0] * self._first.row_entries, math.prod(extents[1:]))
+
     def reader_bytes(self, extents: tuple[int, ...]) -> int:
-        return 3 * super().reader_bytes(extents)  # one in use, one waiting, and its parts
+        # One block in use, one waiting and one being filled. Sparse ones have indices, and parts.
+        return (9 if self._first.sparse else 3) * super().reader_bytes(extents)
+
+    def blocks(self, rows: int) -> Iterator[tuple[Box, Array | Sparse]]:
+        """Yield the next pass in blocks of at most ``rows``."""
+        trailing = tuple(slice(0, length) for length in self.shape[1:])
+        cursor, start, last = self._next_pass(), 0, None
+        while (block := self._take(cursor, rows)) is not None:
+            stop = start + block.shape[0]
+            if stop > self._rows != UNKNOWN:
+                raise _not_repeated(f"{self._rows} rows on one pass and more on the next")
+            if not start:
+                self._require_seen_before("first", block[:1])
+            last = block[-1:].copy()
+            yield (slice(start, stop), *trailing), block
+            start = stop
+        if start != self._rows != UNKNOWN:
+            raise _not_repeated(f"{self._rows} rows on one pass and {start} on the next")
+        self._require_seen_before("last", last)
+        self._rows = start
 
     def whole(self, limit: int) -> Array | Sparse | None:
         """Return all the rows if they take at most ``limit`` bytes. Otherwise none are lost."""
-        self._model  # noqa: B018 (opens the iterator)
-        size = sum(map(_nbytes, self._ahead))
-        while size <= limit:
-            block = next(self._open or iter(()), None)
-            if block is None:
-                blocks, self._ahead, self._open = self._ahead, deque(), None
-                self._count(sum(part.shape[0] for part in blocks))
-                return _join(blocks)
-            self._ahead.append(self._conform(block).copy())
+        rows = self._rows_within(min(limit, 4 * MiB))
+        cursor, taken, size = self._next_pass(), deque[Any](), 0
+        while (block := self._take(cursor, rows)) is not None:
+            taken.append(block)
             size += _nbytes(block)
-        return None
+            if size > limit:
+                cursor.ahead.extendleft(reversed(taken))
+                self._waiting = cursor
+                return None
+        self._rows = sum(block.shape[0] for block in taken)
+        return self._stack(_drained(taken), self._rows)
 
     def spool(self, path: str, block_bytes: int) -> None:
         """Write all the rows to a .npy file."""
-        rows = max(1, block_bytes // self.reader_bytes(self.chunks))
         header = {"descr": self.dtype.str, "fortran_order": False}
         with open(path, "wb") as file:
             # NumPy pads the header so that the number of rows can grow in place.
             np.lib.format.write_array_header_1_0(file, header | {"shape": (0, *self.shape[1:])})
-            for _, block in self.blocks(rows):
-                file.write(
-                    np.ascontiguousarray(block if isinstance(block, np.ndarray) else block.toarray()).data
-                )
+            for _, block in self.blocks(self._rows_within(block_bytes // 3)):
+                for slab in slabs(block.shape[0], math.prod(block.shape[1:])):
+                    file.write(_dense(block[slab]).data)
             file.seek(0)
             np.lib.format.write_array_header_1_0(file, header | {"shape": self.shape})
 
-    def blocks(self, rows: int) -> Iterator[tuple[Box, Array | Sparse]]:
-        """Yield the next pass in blocks of ``rows``, copied since a solver may reuse its buffer."""
-        trailing = tuple(slice(0, length) for length in self.shape[1:])
-        source, self._open = self._open or self._begin(), None
-        held = (self._ahead.popleft() for _ in range(len(self._ahead)))
-        parts: deque[Array | Sparse] = deque()
-        start = stop = 0
-        for block in itertools.chain(held, map(self._conform, source)):
-            while block.shape[0]:
-                taken = min(block.shape[0], rows - (stop - start))
-                parts.append(block[:taken].copy())
-                block, stop = block[taken:], stop + taken
-                if stop - start == rows:
-                    yield (slice(start, stop), *trailing), _join(parts)
-                    start = stop
-        if parts:
-            yield (slice(start, stop), *trailing), _join(parts)
-        self._count(stop)
-
     @cached_property
-    def _model(self) -> tuple[tuple[int, ...], DType, bool]:
-        """The shape of a row, the type, and whether it is sparse, from the first block."""
-        self._open = self._begin()
-        first = next(self._open, None)
-        if first is None:
+    def _first(self) -> Layout:
+        cursor = self._next_pass()
+        block = cursor.next_block()
+        if block is None:
             raise InputError("The iterator gave no rows. If it was used before, make a new one.")
-        self._ahead.append(first.astype(working_dtype(first.dtype)))
-        return first.shape[1:], self._ahead[0].dtype, not isinstance(first, np.ndarray)
+        # The pass may come much later. A large block is more likely a mapped file than a reused buffer.
+        cursor.ahead.append(block.copy() if _nbytes(block) <= LARGEST_COPIED else block)
+        self._waiting = cursor
+        sparse, width = not isinstance(block, np.ndarray), math.prod(block.shape[1:])
+        row_entries = min(2 * block.nnz // block.shape[0] + 16, width) if sparse else width
+        return Layout(block.shape[1:], block.dtype.newbyteorder("="), sparse, row_entries)
 
-    def _begin(self) -> Iterator[Array | Sparse]:
-        if isinstance(self._given, Iterator) and self._rows != UNKNOWN:
+    def _next_pass(self) -> "_Cursor":
+        if self._waiting:
+            cursor, self._waiting = self._waiting, None
+            return cursor
+        if self._begun and not self.repeatable:
             raise InputError("The iterator has been read already. Pass a function that returns a new one.")
-        given = self._given if isinstance(self._given, Iterator) else self._given()
-        return (block for block in map(as_block, given) if 0 not in block.shape)
-
-    def _conform(self, block: Array | Sparse) -> Array | Sparse:
-        shape, dtype, sparse = self._model
-        if block.shape[1:] != shape or not np.can_cast(block.dtype, dtype, "same_kind"):
+        self._begun = True
+        blocks = self._given if isinstance(self._given, Iterator) else self._given()
+        try:
+            return _Cursor(iter(blocks))
+        except TypeError as error:
             raise InputError(
-                f"The iterator began with rows of shape {shape} and type {dtype}, then gave a block of "
-                f"shape {block.shape} and type {block.dtype}. Every block needs the same columns."
-            )
-        if sparse:
-            from scipy.sparse import csr_array
+                f"The function must return an iterator of row blocks, not {type(blocks).__name__}."
+            ) from error
 
-            return csr_array(block, dtype=dtype)
-        return (block if isinstance(block, np.ndarray) else block.toarray()).astype(dtype, copy=False)
+    def _take(self, cursor: "_Cursor", rows: int) -> Array | Sparse | None:
+        """Return a copy of at most ``rows`` rows, or None at the end."""
+        parts = cursor.parts(rows, self.entries_in((rows, *self._first.row_shape)))
+        block = self._stack(map(self._checked, parts), rows)
+        return block if block.shape[0] else None
 
-    def _count(self, rows: int) -> None:
-        if self._rows not in (UNKNOWN, rows):
+    def _stack(self, parts: Iterator[Array | Sparse], most: int) -> Array | Sparse:
+        """Copy each part before asking for the next, since a solver may reuse its buffer."""
+        shape = self._first.row_shape
+        if self._first.sparse:
+            from scipy.sparse import csr_array, vstack
+
+            copies = [csr_array(part, dtype=self.dtype, copy=True) for part in parts]
+            return vstack(copies, format="csr") if copies else np.zeros((0, *shape))
+        stacked, filled = np.empty((most, *shape), self.dtype), 0
+        for part in parts:
+            stacked[filled : filled + part.shape[0]] = _dense(part)
+            filled += part.shape[0]
+        return stacked[:filled]
+
+    def _checked(self, block: Array | Sparse) -> Array | Sparse:
+        shape, first_type = self._first.row_shape, self._first.dtype
+        if block.shape[1:] != shape:
             raise InputError(
-                f"The function gave {self._rows} rows on one pass and {rows} on the next. "
-                "It must return a new iterator over the same rows each time."
+                f"The iterator began with rows of shape {shape}, then gave rows of shape {block.shape[1:]}. "
+                "Every block needs the same columns."
             )
-        self._rows = rows
+        if block.dtype != first_type and not np.can_cast(
+            block.dtype, self.dtype, "safe" if self._keeps_type else "same_kind"
+        ):
+            raise InputError(
+                f"The iterator began with {first_type} values, then gave {block.dtype}. "
+                "Give every block one type, with astype."
+            )
+        return block
+
+    def _require_seen_before(self, which: str, row: Array | Sparse) -> None:
+        """Catch a function that shuffles or draws afresh, whose passes would not fit together."""
+        values = np.nan_to_num(_dense(row).astype(complex), posinf=0, neginf=0)
+        before = self._landmarks.setdefault(which, values)
+        if np.abs(values - before).max() > SAME_ROW * np.abs(before).max():
+            raise _not_repeated(f"another {which} row than on its first pass")
+
+    def _rows_within(self, size: int) -> int:
+        return max(1, size // (self._first.row_entries * self.dtype.itemsize))
+
+
+class _Cursor:
+    """A place in one pass, with rows that have been pulled from the iterator but not used."""
+
+    def __init__(self, items: Iterator[Any]) -> None:
+        self.ahead: deque[Array | Sparse] = deque()
+        self._blocks = (block for block in map(as_block, items) if block.shape[0])
+
+    def next_block(self) -> Array | Sparse | None:
+        block = self.ahead.popleft() if self.ahead else next(self._blocks, None)
+        if block is not None and 0 in block.shape:
+            raise InputError(f"The iterator gave a block with no columns, of shape {block.shape}.")
+        return block
+
+    def parts(self, rows: int, entries: int) -> Iterator[Array | Sparse]:
+        """Yield views of at most so many rows and entries in all, each valid until the next is asked for."""
+        most = entries
+        while rows and (block := self.next_block()) is not None:
+            # A first row always goes, so that one too wide is refused, not taken for the end.
+            count = max(min(rows, _rows_holding(block, entries)), int(entries == most))
+            if count < block.shape[0]:
+                self.ahead.appendleft(_without_first(block, count))
+                block, rows = block[:count], count
+            rows, entries = rows - count, entries - block.size
+            if count:
+                yield block
 
 
 def as_block(item: Any) -> Array | Sparse:
+    """Return ``item`` as an array of rows, which may be a view of it, or as a sound CSR copy."""
     if hasattr(item, "tocsr"):
-        from scipy.sparse import csr_array
-
-        block = csr_array(item, copy=True)
-        try:
-            block.check_format(full_check=True)
-        except ValueError as error:
-            raise InputError(f"The iterator gave a corrupt sparse block: {error}.") from None
-        block.sum_duplicates()
-        return block
-    array = np.asanyarray(item)
+        return _sparse_block(item)
+    try:
+        array = np.asanyarray(item)
+    except ValueError:  # rows of different lengths
+        array = np.array(None)
     if array.dtype.kind not in "biufc" or array.ndim == 0:
-        raise InputError(
-            f"The iterator must give numeric arrays of rows, not {type(item).__name__} of {array.dtype}."
-        )
+        raise InputError(f"A block must be a numeric array of rows, and this {type(item).__name__} is not.")
     if isinstance(array, np.ma.MaskedArray):
-        array = array.astype(working_dtype(array.dtype)).filled(np.nan)
-    return np.atleast_2d(np.asarray(array))
+        array = np.ma.filled(array.astype(working_dtype(array.dtype)), np.nan)
+    return np.asarray(array)[None][: array.size] if array.ndim == 1 else np.asarray(array)
+
+
+def _dense(block: Array | Sparse) -> Array:
+    values: Array = block if isinstance(block, np.ndarray) else block.toarray()
+    return values
+
+
+def _sparse_block(item: Sparse) -> Sparse:
+    from scipy.sparse import csr_array
+
+    block = (item.reshape(1, -1) if item.ndim == 1 else item).copy()
+    try:
+        if hasattr(block, "check_format"):  # before a conversion, which would follow a wild index
+            block.check_format(full_check=True)
+        block = csr_array(block)
+    except ValueError as error:
+        raise InputError(f"A sparse block is corrupt: {error}.") from None
+    block.sum_duplicates()
+    return block
+
+
+def _rows_holding(block: Array | Sparse, entries: int) -> int:
+    """Return how many leading rows have at most ``entries`` stored values."""
+    if isinstance(block, np.ndarray):
+        return min(len(block), entries * len(block) // block.size)
+    return int(np.searchsorted(block.indptr, entries, "right")) - 1
+
+
+def _without_first(block: Array | Sparse, rows: int) -> Array | Sparse:
+    """Return ``block[rows:]`` without copying its values, as SciPy's own slicing would at every step."""
+    if isinstance(block, np.ndarray):
+        return block[rows:]
+    start, shape = block.indptr[rows], (block.shape[0] - rows, block.shape[1])
+    return type(block)((block.data[start:], block.indices[start:], block.indptr[rows:] - start), shape)
+
+
+def _drained(blocks: deque[Array | Sparse]) -> Iterator[Array | Sparse]:
+    """Yield the blocks, releasing each once it is used."""
+    while blocks:
+        yield blocks.popleft()
 
 
 def _nbytes(block: Array | Sparse) -> int:
-    return int(block.nbytes if isinstance(block, np.ndarray) else 2 * block.data.nbytes)
+    if isinstance(block, np.ndarray):
+        return block.nbytes
+    return int(block.data.nbytes + block.indices.nbytes + block.indptr.nbytes)
 
 
-def _join(parts: deque[Array | Sparse]) -> Array | Sparse:
-    """Stack ``parts`` and empty it, releasing each as soon as it is copied."""
-    if len(parts) == 1:
-        return parts.pop()
-    if not isinstance(parts[0], np.ndarray):
-        from scipy.sparse import vstack
-
-        return vstack([parts.popleft() for _ in range(len(parts))], format="csr")
-    joined, start = np.empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype), 0
-    while parts:
-        joined[start : start + len(parts[0])] = parts[0]
-        start += len(parts.popleft())
-    return joined
+def _not_repeated(evidence: str) -> InputError:
+    return InputError(
+        f"The function gave {evidence}. Each call must return a new iterator over the same rows in the same order."
+    )
