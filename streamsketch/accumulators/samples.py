@@ -27,7 +27,9 @@ class Reservoirs(Accumulator):
     columns: int
     dtype: DType
     key: int
-    whole_rows = True
+
+    def __post_init__(self) -> None:
+        self.whole_rows = self.count > 0
 
     def start(self) -> dict[str, Array]:
         return {
@@ -38,9 +40,12 @@ class Reservoirs(Accumulator):
         }
 
     def add(self, state: State, block: Block) -> None:
+        if not self.count:
+            return
         indices, squares = as_array(block.rows), block.row_squares()
         times, local = earliest_arrivals(self.key, indices, squares, self.count, state["times"].max())
-        self._admit(state, times, indices[local], squares[local], lambda chosen: block.dense(local[chosen]))
+        if len(times):
+            self._admit(state, times, indices[local], squares[local], lambda some: block.dense(local[some]))
 
     def merge(self, state: State, other: Mapping[str, Array]) -> None:
         self._admit(state, other["times"], other["indices"], other["squares"], other["rows"].__getitem__)
@@ -53,7 +58,7 @@ class Reservoirs(Accumulator):
         return 2 * self.count * (self.columns * self.dtype.itemsize + 24)
 
     def block_bytes(self, rows: int, columns: int) -> int:
-        return 64 * (rows + self.count) + 16 * min(rows, slab_rows(columns)) * columns
+        return self.count and 64 * (rows + self.count) + 16 * min(rows, slab_rows(columns)) * columns
 
     def _admit(
         self, state: State, times: Array, indices: Array, squares: Array, rows: Callable[[Array], Array]

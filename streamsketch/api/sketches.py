@@ -1,5 +1,6 @@
 """``sketch``, ``sample_rows`` and ``kernel_matrix``."""
 
+import math
 from typing import Any, Unpack
 
 import numpy as np
@@ -8,25 +9,40 @@ from streamsketch.core.errors import BudgetError, InputError
 from streamsketch.core.matrix import UNKNOWN, Matrix
 from streamsketch.engine.options import Options, whole_number
 from streamsketch.engine.session import Session
+from streamsketch.linalg.arrays import Array
 from streamsketch.methods.sampling import sample_in_one_pass, sample_in_two_passes
 from streamsketch.results.sample import RowSample
 from streamsketch.results.sketch import Sketch
-from streamsketch.sources.kernel import Kernel, KernelSource
+from streamsketch.sources.kernel import Kernel, KernelName, KernelSource
 
 
 def sketch(
-    source: Any, size: int, *, samples: int = 0, nonzeros: int | None = None, **options: Unpack[Options]
+    source: Any,
+    size: int,
+    *,
+    samples: int = 0,
+    nonzeros: int | None = None,
+    start: int = 0,
+    **options: Unpack[Options],
 ) -> Sketch:
     """Build ``A S`` (m × size), a second sketch and ``samples`` length-squared rows. One pass.
 
-    An ``A S`` too large for ``memory`` goes to a temporary folder that lasts as long as the sketch.
+    ``start`` is the global index of the first row, for a part that will be merged with others.
+    An ``A S`` too large for ``memory`` stays in ``out``, or in a temporary folder that lasts as
+    long as the sketch.
     """
+    # Checked now, since asking an iterator for its columns consumes a block.
+    size, samples = whole_number("size", size), whole_number("samples", samples, 0)
+    start, nonzeros = (
+        whole_number("start", start, 0),
+        None if nonzeros is None else whole_number("nonzeros", nonzeros),
+    )
     with Session(source, options) as session:
-        result = Sketch(session.matrix.shape[1], size, samples=samples, nonzeros=nonzeros, seed=session.seed)
-        session.resume({"size": result.size, "samples": result.samples, "nonzeros": result.nonzeros})
-        result.read(session)
-        if session.destination:
-            session.commit(result.record())
+        columns = session.matrix.shape[1]
+        result = Sketch(
+            columns, size, samples=samples, nonzeros=nonzeros, seed=session.seed, memory=session.memory
+        )
+        result.fill(session, start)
         return result
 
 
@@ -35,23 +51,28 @@ def sample_rows(source: Any, count: int, *, passes: int = 1, **options: Unpack[O
 
     One pass needs blocks of whole rows. Two passes work on any tiles, and draw the same rows.
     """
-    count, passes = whole_number("count", count), whole_number("passes", passes)
-    with Session(source, options) as session:
+    count = whole_number("count", count)
+    with Session(source, options, passes) as session:
         if session.single_pass and passes > 1:
-            raise BudgetError("An iterator gives one pass. Use passes=1. No data was read.")
+            raise BudgetError(
+                "An iterator gives one pass. Use passes=1, which draws the same rows. No data was read."
+            )
+        if (totals := len(session.totals_needed())) and passes < (least := 2 + totals):
+            raise BudgetError(
+                f"These rows are too long to normalise in memory. Pass passes={least}. No data was read."
+            )
         session.resume({"count": count, "passes": passes})
-        matrix = session.without_normalization(read=True)
         method = sample_in_one_pass if passes == 1 else sample_in_two_passes
-        drawn, statistics = method(session, matrix, count)
+        drawn, statistics = method(session, session.without_normalization(read=True), count)
         report = session.report("sample", int(statistics.masked.sum()))
-        result = RowSample.of(drawn, statistics.total, statistics.masked, matrix.dtype, report)
+        result = RowSample.of(drawn, statistics.total, statistics.masked, report)
         session.commit(result.record())
         return result
 
 
 def kernel_matrix(
     source: Any,
-    kernel: Kernel = "rbf",
+    kernel: KernelName = "rbf",
     gamma: float | None = None,
     *,
     degree: int = 3,
@@ -63,13 +84,28 @@ def kernel_matrix(
     ``"rbf"`` is exp(−γ‖x − y‖²), ``"laplacian"`` exp(−γ‖x − y‖₁), ``"polynomial"``
     (γ x·y + coef0)^degree and ``"linear"`` x·y. γ defaults to 1 / the number of columns.
     """
+    function = Kernel(kernel, gamma, whole_number("degree", degree), coef0)
+    if options.get("out") is not None:
+        raise InputError("A kernel matrix is never stored. Pass out= to the function that decomposes it.")
     with Session(source, options) as session:
-        if session.matrix.shape[0] == UNKNOWN:
-            raise InputError(
-                "A kernel needs all its points at once. Pass an array or a file, not an iterator."
+        return Matrix(KernelSource(_points(session), function))
+
+
+def _points(session: Session) -> Array:
+    matrix = session.without_normalization(read=True)
+    if matrix.dtype.kind == "c":
+        raise InputError("Kernels need real points. Put the real and imaginary parts in separate columns.")
+    if matrix.shape[0] == UNKNOWN:
+        if (copy := session.keep_copy(matrix, session.memory // 5, spool=False)) is None:
+            raise BudgetError(
+                "A kernel needs all its points in memory, and the iterator gave too many. Raise memory."
             )
-        points = session.gather(session.without_normalization(read=True))
+        matrix = copy
+    # A kernel keeps its own copy of the points, in double precision at most.
+    points = session.gather(matrix, held=8 * math.prod(matrix.shape))
     if not np.isfinite(points).all():
         row, column = np.argwhere(~np.isfinite(points))[0]
-        raise InputError(f"The points have a NaN or infinity at row {row}, column {column}.")
-    return Matrix(KernelSource(points, kernel, gamma, degree, coef0))
+        raise InputError(
+            f"The points have a NaN or infinity at row {row}, column {column}. Leave it out with select."
+        )
+    return points

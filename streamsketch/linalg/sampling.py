@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamsketch.linalg.arrays import Array
+from streamsketch.linalg.arrays import Array, slabs
 from streamsketch.linalg.randomness import random_exponentials
 
 
@@ -30,3 +30,17 @@ def earliest_arrivals(
         racing = arrivals[:, -1] < deadline
         active, clocks, drawn = active[racing], waits[racing, -1], 2 * drawn + 1
     return times, owners
+
+
+def draw_indices(key: int, weights: Array, count: int) -> Array:
+    """Return the owners of the first ``count`` arrivals in order, with temporaries of a bounded size."""
+    times, owners = np.zeros(0), np.zeros(0, np.int64)
+    for slab in slabs(len(weights), 1):
+        deadline = times[-1] if len(times) == count else np.inf
+        new_times, local = earliest_arrivals(
+            key, np.arange(slab.start, slab.stop), weights[slab], count, deadline
+        )
+        times, owners = np.append(times, new_times), np.append(owners, slab.start + local)
+        first = np.argsort(times)[:count]
+        times, owners = times[first], owners[first]
+    return owners

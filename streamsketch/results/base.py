@@ -25,6 +25,11 @@ class Stored(Summarized):
     """Anything that ``ss.load`` returns."""
 
     kind: ClassVar[str]
+    kinds: ClassVar[dict[str, type["Stored"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            Stored.kinds[cls.kind] = cls
 
     @abstractmethod
     def record(self) -> Record: ...
@@ -66,7 +71,8 @@ class Decomposition(Stored):
     @property
     def masked(self) -> Array:
         """Which columns were left out for their missing values."""
-        return np.isnan(self.factors[2][0])
+        masked: Array = np.isnan(self.factors[2][0])
+        return masked
 
     @property
     @abstractmethod

@@ -7,15 +7,11 @@ from typing import Any
 from streamsketch.core.errors import InputError
 from streamsketch.core.sizes import parse_size
 from streamsketch.engine.options import default_memory
-from streamsketch.results.nystrom import NystromResult
-from streamsketch.results.pca import PCAResult
-from streamsketch.results.sample import RowSample
+from streamsketch.results.base import Stored
 from streamsketch.results.sketch import Sketch
 from streamsketch.results.streaming import ARRAY_KIND
-from streamsketch.results.svd import SVDResult
 from streamsketch.storage.record import read_record
 
-KINDS = {stored.kind: stored for stored in (SVDResult, PCAResult, NystromResult, RowSample, Sketch)}
 LARGEST_LOADED = 2**28
 
 
@@ -33,8 +29,11 @@ def load(
     record = read_record(path, storage_options, largest)
     if record.kind == ARRAY_KIND:
         return next(iter(record.arrays.values()))
-    if record.kind not in KINDS:
+    if record.kind not in Stored.kinds:
         raise InputError(
             f"This file holds a {record.kind}, not a result. Load the path that was given to out= or save."
         )
-    return KINDS[record.kind].from_record(record)
+    loaded = Stored.kinds[record.kind].from_record(record)
+    if isinstance(loaded, Sketch) and memory is not None:
+        loaded.memory = parse_size(memory)
+    return loaded

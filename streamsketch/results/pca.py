@@ -7,15 +7,16 @@ import numpy as np
 
 from streamsketch.core.errors import InputError
 from streamsketch.core.labels import Side
-from streamsketch.core.matrix import UNKNOWN, Matrix
+from streamsketch.core.matrix import Matrix
 from streamsketch.core.product import ProductSource
 from streamsketch.core.steps import Standardize, Weight
 from streamsketch.core.vectors import group_labels
 from streamsketch.engine.options import Options
 from streamsketch.engine.session import Session
-from streamsketch.linalg.arrays import Array
+from streamsketch.linalg.arrays import Array, working_dtype
 from streamsketch.results.base import Decomposition
 from streamsketch.results.streaming import chosen_rows, expand, project
+from streamsketch.storage.record import StoredArray
 
 if TYPE_CHECKING:
     import xarray
@@ -65,12 +66,7 @@ class PCAResult(Decomposition):
         """
         with Session(source, options) as session:
             matrix = session.matrix
-            is_fitted_data = (
-                self.groups is not None
-                and matrix.shape[0] != UNKNOWN
-                and matrix.source.fingerprint() == self.recipe.origin
-                and np.array_equal(matrix.T.kept_columns, self.rows.kept)  # type: ignore[arg-type]
-            )
+            is_fitted_data = self.groups is not None and self.recipe.came_from(matrix)
             step = replace(self._treatment, groups=self._codes(groups, matrix.row_side, is_fitted_data))
             deviations = self._deviations
             weights = np.divide(1, deviations, out=np.zeros_like(deviations), where=deviations > 0)
@@ -78,10 +74,11 @@ class PCAResult(Decomposition):
 
     def inverse_transform(self, scores: Any, *, groups: Any = None, **options: Unpack[Options]) -> Any:
         """Return the rows that have these scores, with the scale and the mean put back."""
-        scores = scores if hasattr(scores, "in_memory") else np.asarray(scores)
-        if scores.ndim != 2 or scores.shape[1] != len(self.singular_values) or not len(scores):
+        scores = scores if isinstance(scores, StoredArray) else np.asarray(scores)
+        rank = len(self.singular_values)
+        if scores.ndim != 2 or scores.shape[1] != rank or not len(scores) or scores.dtype.kind not in "biufc":
             raise InputError(
-                f"scores must have rows of {len(self.singular_values)} values, not shape {scores.shape}."
+                f"scores must be rows of {rank} numbers, not {scores.dtype} of shape {scores.shape}."
             )
         return self._expand(
             scores, self._codes(groups, Side(scores.shape[:1]), scores is self.scores), options
@@ -133,7 +130,7 @@ class PCAResult(Decomposition):
         return np.array([known[label] for label in labels.tolist()], np.intp)[codes]
 
     def _expand(self, scores: Any, codes: Array | None, options: Options) -> Any:
-        dtype = np.result_type(scores.dtype, self.components.dtype)
+        dtype = working_dtype(np.result_type(scores.dtype, self.components.dtype))
         matrix = Matrix(ProductSource(scores, self.components, dtype, self._deviations))
         matrix = matrix if self.scale is None else matrix.then(Weight(self.scale))
         return expand(

@@ -18,7 +18,8 @@ from streamsketch.core.steps import (
     digest,
     parameters,
 )
-from streamsketch.linalg.arrays import Array
+from streamsketch.linalg.arrays import Array, epsilon
+from streamsketch.sources.stream import StreamSource
 from streamsketch.storage.record import Record
 
 STEP_TYPES = {kind.__name__: kind for kind in (Select, Weight, NormalizeRows, Log1p)}
@@ -45,7 +46,8 @@ class Recipe:
             remaining = self.steps  # any selection lines other columns up with ours
             if matrix.shape[1] != (width := int(np.prod(self.columns.shape))):
                 raise InputError(
-                    f"The new data has {matrix.shape[1]} columns, but the result was fitted to {width}."
+                    f"The new data has {matrix.shape[1]} columns, but the original data had {width}. "
+                    "Pass it with all of those, before any selection."
                 )
         else:
             raise InputError(
@@ -56,6 +58,20 @@ class Recipe:
             matrix = matrix.then(step)
         _require_same(matrix.column_side, self.columns)
         return matrix
+
+    def came_from(self, matrix: Matrix) -> bool:
+        """Say whether ``matrix`` has the very rows that were fitted. Of an iterator, nobody can know."""
+        if isinstance(matrix.source, StreamSource) or matrix.source.fingerprint() != self.origin:
+            return False
+        theirs, ours = matrix.row_side, self.rows
+        if theirs.kept is None or ours.kept is None:
+            return theirs.kept is ours.kept and theirs.shape == ours.shape
+        return np.array_equal(theirs.kept, ours.kept)
+
+    def require_same_columns(self, other: "Recipe") -> None:
+        if list(map(digest, self.steps)) != list(map(digest, other.steps)):
+            raise InputError("The two parts are preprocessed differently. Open both with the same steps.")
+        _require_same(other.columns, self.columns)
 
     def store(self, record: Record) -> None:
         record.metadata |= {"steps": [type(step).__name__ for step in self.steps], "origin": self.origin}
@@ -111,14 +127,22 @@ def _require_same(new: Side, ours: Side) -> None:
         )
     for name in new.coords.keys() & ours.coords.keys():
         theirs, mine = _per_column(new, name), _per_column(ours, name)
-        numeric = theirs.dtype.kind in "iuf" and mine.dtype.kind in "iuf"
-        same = np.isclose(theirs, mine, rtol=1e-6, atol=0, equal_nan=True) if numeric else theirs == mine
-        if not same.all():
+        if not (same := _agree(theirs, mine)).all():
             first = int(same.argmin())
             raise InputError(
                 f"The new data has other columns: column {first} has {name} {theirs[first].item()!r}, where the "
                 f"result has {mine[first].item()!r}. Line them up with open_matrix(source).select(columns=...)."
             )
+
+
+def _agree(first: Array, second: Array) -> Array:
+    """Compare labels. One file may hold in single precision the grid that another holds in double."""
+    kinds = {first.dtype.kind, second.dtype.kind}
+    if "f" not in kinds or not kinds <= set("iuf"):
+        return np.asarray(first == second)
+    eps = max(epsilon(values.dtype) for values in (first, second) if values.dtype.kind == "f")
+    largest = np.abs(second[np.isfinite(second)]).max(initial=0)
+    return np.isclose(first, second, rtol=0, atol=4 * eps * float(largest), equal_nan=True)
 
 
 def _per_column(side: Side, name: str) -> Array:

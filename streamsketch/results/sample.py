@@ -8,7 +8,7 @@ import numpy as np
 from streamsketch.accumulators.samples import Drawn
 from streamsketch.core.errors import InputError
 from streamsketch.engine.meter import Report
-from streamsketch.linalg.arrays import Array, DType, working_dtype
+from streamsketch.linalg.arrays import Array, working_dtype
 from streamsketch.results.base import Stored
 from streamsketch.storage.record import Record
 
@@ -25,19 +25,21 @@ class RowSample(Stored):
     kind = "sample"
 
     @staticmethod
-    def of(drawn: Drawn, total: float, masked: Array, dtype: DType, report: Report) -> "RowSample":
+    def of(drawn: Drawn, total: float, masked: Array, report: Report) -> "RowSample":
         if not len(drawn.indices):
             raise InputError("Every row is zero, so none can be drawn in proportion to its squared length.")
         if masked.any():
             drawn.rows[:, masked] = np.nan
-        return RowSample(drawn.indices, drawn.squares / total, drawn.rows.astype(dtype, copy=False), report)
+        return RowSample(drawn.indices, drawn.squares / total, drawn.rows, report)
 
     @property
     def scaled(self) -> Array:
         """The rows rescaled so that ``scaled.T @ scaled`` is unbiased for AᵀA."""
         rows = np.asarray(self.rows)
         factors = (len(rows) * self.probabilities) ** -0.5
-        scaled: Array = np.multiply(rows, factors[:, None], dtype=working_dtype(rows.dtype))
+        # The product is taken in double precision, where the factor of a very short row cannot overflow.
+        scaled = np.empty(rows.shape, working_dtype(rows.dtype))
+        np.multiply(rows, factors[:, None], out=scaled, casting="same_kind")
         return scaled
 
     def record(self) -> Record:

@@ -1,50 +1,51 @@
 """A sketch that grows block by block, merges, and answers without more reading."""
 
-import copy
 import math
+import os
+import time
+from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any, Self, Unpack
 
 import numpy as np
 
-from streamsketch.accumulators.samples import Reservoirs
-from streamsketch.accumulators.sketches import LeftSketch, RightSketch, sketch_columns
-from streamsketch.accumulators.survey import Statistics, Survey
-from streamsketch.core.accumulator import Accumulator, State
-from streamsketch.core.block import Block
+from streamsketch.accumulators.survey import Statistics
 from streamsketch.core.buffer import Buffer
-from streamsketch.core.errors import InputError
-from streamsketch.core.job import Request, Settings, Treatment
+from streamsketch.core.errors import BudgetError, InputError
+from streamsketch.core.job import Request, Settings
 from streamsketch.core.labels import Side
 from streamsketch.core.matrix import Matrix
-from streamsketch.core.panel import Panel, Piece
+from streamsketch.core.sizes import MiB, format_size, parse_size
 from streamsketch.core.steps import Standardize
 from streamsketch.engine.meter import Report
-from streamsketch.engine.options import Options, seed_of, whole_number
+from streamsketch.engine.options import Options, default_memory, seed_of, whole_number
 from streamsketch.engine.session import Session
-from streamsketch.linalg.arrays import Array, DType, working_dtype
+from streamsketch.linalg.arrays import Array
 from streamsketch.linalg.bases import orthonormalize
-from streamsketch.linalg.embedding import Embedding
-from streamsketch.linalg.kernels import sum_of_squares
-from streamsketch.linalg.randomness import stream_key
 from streamsketch.methods.first_pass import Problem
 from streamsketch.methods.one_pass import generalized_nystrom, powered_range
+from streamsketch.methods.sampling import with_exact_rows
 from streamsketch.planning.widths import NONZEROS, Choices, basis_widths, power_steps
 from streamsketch.results.base import Stored
 from streamsketch.results.building import svd_result
 from streamsketch.results.recipe import Recipe
 from streamsketch.results.sample import RowSample
+from streamsketch.results.sketch_contents import Contents, Design
+from streamsketch.results.sketch_rows import SketchRows
+from streamsketch.results.streaming import factor_session
 from streamsketch.results.svd import SVDResult
+from streamsketch.sources.opening import open_matrix
 from streamsketch.sources.stream import as_block
-from streamsketch.storage.record import Record
+from streamsketch.storage.location import Location
+from streamsketch.storage.record import Record, StoredArray
 
 
 class Sketch(Stored):
     """``A S`` (m × size), ``S₂ᵀA`` (size × n) and ``samples`` length-squared rows of a matrix A.
 
     The random matrices depend only on the seed and on global indices, so blocks may come in any
-    order and on any machine. Rows that were never added count as zero.
+    order and on any machine. Rows that were never added count as zero. What ``memory`` cannot
+    hold of ``A S`` goes to a temporary folder that lasts as long as the sketch.
     """
 
     kind = "sketch"
@@ -57,80 +58,75 @@ class Sketch(Stored):
         samples: int = 0,
         nonzeros: int | None = None,
         seed: int | np.random.Generator = 0,
+        memory: float | str | None = None,
     ) -> None:
-        self.columns, self.size = whole_number("columns", columns), whole_number("size", size)
-        self.samples, self.seed = whole_number("samples", samples, 0), seed_of(seed)
-        self.nonzeros = min(whole_number("nonzeros", NONZEROS if nonzeros is None else nonzeros), self.size)
+        design = Design(
+            whole_number("columns", columns),
+            whole_number("size", size),
+            whole_number("samples", samples, 0),
+            min(whole_number("nonzeros", NONZEROS if nonzeros is None else nonzeros), int(size)),
+            seed_of(seed),
+        )
+        self.memory = default_memory() if memory is None else parse_size(memory)
+        if (least := design.fixed_bytes(np.dtype(np.float32))) > self.memory:
+            raise BudgetError(
+                f"A sketch of size {size} of {columns} columns needs {format_size(least)}, but memory is "
+                f'{format_size(self.memory)}. Lower size or samples, or pass memory="{math.ceil(2 * least / MiB)}MiB".'
+            )
         self.report = Report("sketch", 1, 0, 0.0, 0, 0)
-        self._right = Embedding.of(self.columns, self.size, self.nonzeros, stream_key(self.seed, "right"))
-        self._left = Embedding(self.size, self.nonzeros, stream_key(self.seed, "left"))
-        self._dtype: DType = np.dtype(np.float32)
-        self._pieces: list[Piece] = []
-        self._spans: list[tuple[int, int]] = []  # the rows added, latest last
-        self._states = [State(accumulator.start()) for accumulator in self._accumulators()]
-        self._total, self._masked = 0.0, np.zeros(self.columns, bool)
-        self._recipe: Recipe | None = None
-        self._options: Options = {}
+        self._contents = Contents.empty(design)
+        self._recipe = Recipe(Side((0,)), Side((design.columns,)), ())
+        self._threads: int | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of the matrix so far."""
+        return self._contents.AS.runs.end, self._design.columns
+
+    @property
+    def size(self) -> int:
+        return self._design.size
 
     def update(self, block: Any, start: int | None = None) -> Self:
-        """Add rows. ``start`` is the global index of the first; by default they follow the last added."""
-        values = as_block(block)
-        if math.prod(values.shape[1:]) != self.columns:
-            raise InputError(
-                f"This sketch has {self.columns} columns, but the block has shape {values.shape}."
-            )
-        start = (
-            (self._spans[-1][1] if self._spans else 0) if start is None else whole_number("start", start, 0)
-        )
-        if not (count := values.shape[0]):
+        """Add rows. ``start`` is the global index of the first; by default they go at the end.
+
+        A block gets the preprocessing that the sketched source had. One that is refused changes nothing.
+        """
+        began, values = time.perf_counter(), as_block(block)
+        start = self.shape[0] if start is None else whole_number("start", start, 0)
+        if not values.shape[0]:
             return self
-        self._refuse_overlap([(start, start + count)])
-        dtype, rows = np.result_type(self._dtype, working_dtype(values.dtype)), slice(start, start + count)
-        added = Block.of(values.reshape(count, self.columns), rows, slice(0, self.columns), dtype, Buffer())
-        if not np.isfinite(total := sum_of_squares(added.stored)):
-            place = added.first_where(lambda entries: ~np.isfinite(entries))
-            raise InputError(
-                f"The block has a NaN or infinity at row {place[0]}, column {place[1]}."
-                if place
-                else "The block's entries are too large to square."
-            )
-        self._widen(dtype)
-        for accumulator, state in zip(self._accumulators(), self._states, strict=True):
-            accumulator.add(state, added)
-        self._add_rows(
-            [Piece(rows, slice(0, self._right.size), sketch_columns(added, self._right))],
-            [(start, start + count)],
-            total,
-        )
+        if isinstance(values, np.ndarray):
+            values = values.view()
+            values.flags.writeable = False  # so that any step works on a copy
+        matrix = self._recipe.prepare(open_matrix(values))
+        box = tuple(slice(0, length) for length in values.shape)
+        self._contents.add(matrix, with_exact_rows(matrix).block(box, values, Buffer()), start, self.memory)
+        size = (values if isinstance(values, np.ndarray) else values.data).nbytes
+        self._count(Report("sketch", 1, size, time.perf_counter() - began, self._contents.nbytes, 0))
         return self
 
     def merge(self, other: "Sketch") -> "Sketch":
         """Return the sketch of the rows of both, leaving each as it was."""
-        for name, value in self._settings().items():
-            if (theirs := other._settings()[name]) != value:
-                raise InputError(f"Cannot merge sketches with different {name}: {value} and {theirs}.")
-        if self._spans and other._spans and (self._masked != other._masked).any():
-            raise InputError("Cannot merge sketches whose all-NaN columns differ.")
-        self._refuse_overlap(other._spans)
-        merged = copy.copy(self)
-        merged._states, merged._masked = copy.deepcopy(self._states), self._masked | other._masked
-        merged._widen(np.result_type(self._dtype, other._dtype))
-        for accumulator, state, theirs in zip(
-            merged._accumulators(), merged._states, other._states, strict=True
-        ):
-            accumulator.merge(state, theirs)
-        merged._add_rows(other._pieces, other._spans, other._total)
-        merged._spans.sort()
+        if not isinstance(other, Sketch):
+            raise InputError(f"merge takes a Sketch, not {type(other).__name__}. Add rows with update.")
+        contents = self._contents.union(other._contents)
+        if not (self._contents.is_empty or other._contents.is_empty):
+            self._recipe.require_same_columns(other._recipe)
+        merged = self._holding(contents, (other if self._contents.is_empty else self)._recipe, self.report)
+        merged.memory, merged._threads = self.memory, self._threads
+        merged._count(other.report)
         return merged
 
     def range(
         self, rank: int, *, oversample: int | None = None, power_iterations: int | None = None
     ) -> Array:
-        """Return Q, orthonormal with ``rank + oversample`` columns, that spans ``(Y Yᵀ)^q Y Ω`` for ``Y = A S``."""
+        """Return an orthonormal basis Q of ``(Y Yᴴ)^q Y Ω``, where ``Y = A S``: m × (rank + oversample)."""
+        settings = self._settings(rank, oversample, power_iterations)
         with self._session({}) as session:
-            problem = self._problem(session, rank, oversample, power_iterations, 1.0)
-            basis, _ = powered_range(session, session.matrix, problem.settings, problem.unit, 0)
-            return orthonormalize(basis[slice(0, basis.shape[0])])
+            problem, held = self._problem(session, rank, settings, 1.0), self._contents.nbytes
+            basis, _ = powered_range(session, session.matrix, problem.settings, problem.unit, held)
+            return np.array(orthonormalize(basis[slice(0, basis.shape[0])]))
 
     def svd(
         self,
@@ -141,146 +137,138 @@ class Sketch(Stored):
         tol: float = 1e-2,
         **options: Unpack[Options],
     ) -> SVDResult:
-        """Return the generalized Nyström SVD. ``error.converged`` says whether it is within ``tol``."""
+        """Return the generalized Nyström SVD. Its ``error.converged`` says whether it is within ``tol``."""
+        settings, design = self._settings(rank, oversample, power_iterations), self._design
         with self._session(options) as session:
-            problem = self._problem(session, rank, oversample, power_iterations, tol)
-            Z = self._states[0]["Z"] if problem.unit == 1 else self._states[0]["Z"] / problem.unit
-            result = svd_result(
-                session, generalized_nystrom(session, problem, session.matrix, self._right, Z, self._left)
+            problem = self._problem(session, rank, settings, tol)
+            Z = self._contents.Z if problem.unit == 1 else self._contents.Z / problem.unit
+            solution = generalized_nystrom(session, problem, session.matrix, design.right, Z, design.left)
+            result = svd_result(session, solution)
+            result = replace(
+                result,
+                report=replace(self.report, seconds=self.report.seconds + result.report.seconds),
+                recipe=replace(self._described, treatment=result.recipe.treatment),
             )
-            report = replace(self.report, seconds=self.report.seconds + result.report.seconds)
-            recipe = replace(self._described(), treatment=result.recipe.treatment)
-            result = replace(result, report=report, recipe=recipe)
             session.commit(result.record())
             return result
 
     @property
     def numerical_rank(self) -> float:
-        """An estimate of ‖A‖_F² / ‖A‖₂²."""
-        return self._total and max(self._total / float(self.svd(1).s[0]) ** 2, 1.0)
+        """An estimate of ‖A‖_F² / ‖A‖₂², which is 0 for a matrix of zeros."""
+        total = self._contents.total
+        return total and max(math.sqrt(total) / float(self.svd(1).s[0]), 1.0) ** 2
 
     @property
     def sample(self) -> RowSample:
-        if not self.samples:
+        """The rows that ``sample_rows`` would draw with the same seed."""
+        if not self._design.samples:
             raise InputError("This sketch keeps no rows. Build it with samples=, such as samples=1000.")
-        drawn = self._accumulators()[1].finish(self._states[1])
-        return RowSample.of(drawn, self._total, self._masked, self._dtype, self.report)
+        self._require_rows()
+        return RowSample.of(self._contents.drawn, self._contents.total, self._contents.masked, self.report)
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The shape of the matrix so far."""
-        return max((stop for _, stop in self._spans), default=0), self.columns
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().save(path, overwrite=overwrite, storage_options=storage_options)
+        if str(location := Location.of(path, storage_options)) in self._contents.AS.paths:
+            self._read_rows_from(location)  # it replaced the file that they were in
 
-    def read(self, session: Session) -> None:
-        """Fill this empty sketch in one pass over the session's matrix."""
-        matrix = session.without_normalization(read=True)
-        self._widen(matrix.working_dtype)
-        self._states = []
-        room = (session.memory - sum(accumulator.state_bytes() for accumulator in self._accumulators())) / 2
-        shelf = session.shelf(
-            matrix.shape[0] * self._right.size * self._dtype.itemsize, max(room, 0), lasting=True
-        )
-        accumulators = [
-            Survey(matrix, Treatment()),
-            RightSketch(self._right, self._dtype, shelf),
-            *self._accumulators(),
-        ]
-        states = session.fold(matrix, *accumulators)
-        statistics, panel = (a.finish(state) for a, state in zip(accumulators[:2], states[:2], strict=True))
-        self._states, self._masked = states[2:], statistics.masked
-        self._add_rows(panel.pieces, [(0, statistics.rows)], statistics.total)
-        self.report = session.report("sketch", int(statistics.masked.sum()))
-        self._recipe = Recipe.of(session.matrix, None, "")
-        self._options = {"memory": session.memory, "threads": session.threads}
+    def summary(self) -> tuple[str, dict[str, str]]:
+        (m, n), AS = self.shape, self._contents.AS
+        settings = (f"{name}={value}" for name, value in asdict(self._design).items() if name != "columns")
+        facts = {"settings": ", ".join(settings)}
+        if len(AS.runs) < m:
+            facts["rows added"] = f"{len(AS.runs)}; the others count as zero"
+        if AS.on_disk:
+            facts["A S"] = "partly on disk" if AS.held else "on disk"
+        return f"Sketch of a {m} x {n} matrix", facts
+
+    # The rest serves the package, not users.
+
+    def fill(self, session: Session, start: int) -> None:
+        """Fill this empty sketch in one pass over the session's matrix, and write it to ``out``."""
+        session.resume({**asdict(self._design), "start": start})
+        self._contents = Contents.read(session, self._design, start)
+        self._recipe, self._threads = Recipe.of(session.matrix, None, ""), session.threads
+        self.report = session.report("sketch", int(self._contents.masked.sum()))
+        if session.destination:
+            session.commit(self.record())
+            if self._contents.AS.on_disk:
+                self._read_rows_from(session.destination.target)
 
     def record(self) -> Record:
-        facts = {"total": self._total, "spans": self._spans, "report": asdict(self.report)}
-        record = Record(self.kind, {"settings": self._settings(), **facts})
-        record.add("AS", self._panel() if self._spans else None, "row", "sketch")
-        record.add("masked", self._masked, "column")
-        for name, state in zip(("second", "sample"), self._states, strict=False):
-            record.add_part(name, state)
-        self._described().store(record)
+        record = Record(self.kind, {"report": asdict(self.report)})
+        self._contents.store(record)
+        self._described.store(record)
         return record
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        facts, AS = record.metadata, record.arrays.get("AS")
-        sketch = cls(**facts["settings"])
-        sketch._states = [State(record.part(name)) for name in ("second", "sample")[: len(sketch._states)]]
-        sketch._dtype, sketch._masked = sketch._states[0]["Z"].dtype, record.arrays["masked"]
-        pieces = [] if AS is None else [Piece(slice(0, AS.shape[0]), slice(0, AS.shape[1]), AS)]
-        sketch._add_rows(pieces, [(start, stop) for start, stop in facts["spans"]], facts["total"])
-        sketch.report, sketch._recipe = Report(**facts["report"]), Recipe.load(record)
+        return cls._holding(Contents.load(record), Recipe.load(record), Report(**record.metadata["report"]))
+
+    @classmethod
+    def _holding(cls, contents: Contents, recipe: Recipe, report: Report) -> Self:
+        sketch = cls(1, 1)
+        sketch._contents, sketch._recipe, sketch.report = contents, recipe, report
         return sketch
 
-    def summary(self) -> tuple[str, dict[str, str]]:
-        settings = ", ".join(
-            f"{name}={value}" for name, value in self._settings().items() if name != "columns"
-        )
-        return f"Sketch of a {self.shape[0]} x {self.columns} matrix", {"settings": settings}
+    @property
+    def _design(self) -> Design:
+        return self._contents.design
 
-    def _settings(self) -> dict[str, int]:
-        return {name: getattr(self, name) for name in ("columns", "size", "samples", "nonzeros", "seed")}
-
-    def _accumulators(self) -> list[Accumulator]:
-        reservoirs = partial(
-            Reservoirs, self.samples, self.columns, self._dtype, stream_key(self.seed, "rows")
-        )
-        return [LeftSketch(self._left, self.columns, self._dtype), *([reservoirs()] if self.samples else [])]
-
-    def _widen(self, dtype: DType) -> None:
-        self._dtype = dtype
-        for state, name in zip(self._states, ("Z", "rows"), strict=False):
-            state[name] = state[name].astype(dtype, copy=False)
-
-    def _add_rows(self, pieces: list[Piece], spans: list[tuple[int, int]], total: float) -> None:
-        joined = list(self._spans)
-        for start, stop in spans:
-            joined.append((joined.pop()[0] if joined and joined[-1][1] == start else start, stop))
-        self._pieces, self._spans, self._total = self._pieces + pieces, joined, self._total + float(total)
-
-    def _refuse_overlap(self, spans: list[tuple[int, int]]) -> None:
-        for start, stop in spans:
-            for low, high in self._spans:
-                if start < high and low < stop:
-                    raise InputError(
-                        f"The rows overlap: row {max(start, low)} is in the sketch already. "
-                        "Give each block its global position with update(block, start=...)."
-                    )
-
-    def _panel(self) -> Panel:
-        return Panel(self._pieces, self._right.size, self._dtype)
-
+    @property
     def _described(self) -> Recipe:
-        recipe = self._recipe or Recipe(Side((0,)), Side((self.columns,)), ())
-        return recipe if recipe.rows.size == self.shape[0] else replace(recipe, rows=Side(self.shape[:1]))
+        """The recipe, without the source's row labels once there are other rows too."""
+        recipe, m = self._recipe, self.shape[0]
+        return recipe if recipe.rows.size == m else replace(recipe, rows=Side((m,)))
 
-    def _session(self, options: Options) -> Session:
-        if not self._spans:
-            raise InputError("This sketch is empty. Add rows with update(block) first.")
-        return Session(
-            Matrix(self._panel()), {"progress": False, "seed": self.seed, **self._options, **options}
+    def _read_rows_from(self, location: Location) -> None:
+        self._contents.AS = SketchRows.unpacked(StoredArray(location, "AS"), self._contents.AS.runs.spans)
+
+    def _count(self, more: Report) -> None:
+        self.report = replace(
+            self.report,
+            bytes_read=self.report.bytes_read + more.bytes_read,
+            seconds=self.report.seconds + more.seconds,
+            peak_memory=max(self.report.peak_memory, more.peak_memory),
+            missing_chunks=self.report.missing_chunks + more.missing_chunks,
+            masked_columns=int(self._contents.masked.sum()),
         )
 
-    def _problem(
-        self, session: Session, rank: int, oversample: int | None, steps: int | None, tol: float
-    ) -> Problem:
-        if whole_number("rank", rank) > (most := min(*self.shape, self.size)):
+    def _require_rows(self) -> None:
+        if self._contents.is_empty:
+            raise InputError("This sketch is empty. Add rows with update(block) first.")
+
+    def _settings(self, rank: int, oversample: int | None, steps: int | None) -> Settings:
+        self._require_rows()
+        most, choices = min(*self.shape, self.size), Choices.checked("sketch", None, None, oversample, steps)
+        if whole_number("rank", rank) > most:
             raise InputError(
                 f"rank {rank} is above {most}, the least of the sketch's size, rows and columns."
             )
-        choices = Choices.checked("sketch", None, None, oversample, steps)
         # By default the fit keeps at least two equations for each unknown.
-        width = basis_widths(
-            rank, most if oversample is not None else min(most, max(self.size // 2, rank)), choices
-        )[0]
-        settings = Settings(
-            "one-pass",
-            width=width,
-            power_iterations=power_steps("one-pass", choices),
-            room=session.memory / 4,
-        )
-        step = Standardize(None, ~self._masked) if self._masked.any() else None
-        statistics = Statistics(self.shape[0], self._total, self._masked, step)
+        widest = min(most, max(self.size // 2, rank)) if oversample is None else most
+        width, added = basis_widths(rank, widest, choices)[0], len(self._contents.AS.runs)
+        if (self.shape[0] - added) * width * self._contents.Z.itemsize > self.memory:
+            raise BudgetError(
+                f"This sketch has only {added} of {self.shape[0]} rows, and zeros for the others would not "
+                "fit in memory. Merge it with the other parts first."
+            )
+        return Settings("one-pass", width=width, power_iterations=power_steps("one-pass", choices))
+
+    def _session(self, options: Options) -> Session:
+        AS = self._contents.AS
+        ours: Options = {"memory": self.memory, "threads": self._threads, "seed": self._design.seed}
+        return factor_session(Matrix(AS.panel(self._contents.Z.dtype)), AS.paths, ours | options)
+
+    def _problem(self, session: Session, rank: int, settings: Settings, tol: float) -> Problem:
+        """Pose the problem as if a first pass had just built this sketch."""
+        masked = self._contents.masked
+        step = Standardize(None, ~masked) if masked.any() else None
+        statistics = Statistics(self.shape[0], self._contents.total, masked, step)
+        settings = replace(settings, room=session.memory / 4)
         return Problem(Request(session.matrix, rank, tol=tol), settings, statistics, corrected=True)

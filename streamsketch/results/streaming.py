@@ -15,20 +15,25 @@ from streamsketch.core.matrix import UNKNOWN, Matrix
 from streamsketch.core.positions import Positions
 from streamsketch.core.product import ProductSource
 from streamsketch.core.sizes import format_size
-from streamsketch.core.steps import Standardize
+from streamsketch.core.steps import Standardize, digest
 from streamsketch.core.vectors import selection
 from streamsketch.engine.options import Options
 from streamsketch.engine.session import Session
-from streamsketch.linalg.arrays import Array, DType, adjoint
+from streamsketch.linalg.arrays import Array, DType, adjoint, slabs
+from streamsketch.results.picked import PickedRows, paths_of
 from streamsketch.results.recipe import Recipe
-from streamsketch.storage.record import Record
+from streamsketch.storage.destination import Destination
+from streamsketch.storage.record import Record, checksum
 
 ARRAY_KIND = "array"
 
 
 def project(session: Session, recipe: Recipe, step: Standardize | None, Vt: Any, weights: Array) -> Any:
     """Return ``step(prepared data) @ Vtᴴ * weights``. One pass."""
+    _protect(paths_of(Vt), session.options)
     session.matrix = recipe.prepare(session.matrix)
+    if session.options.get("checkpoint") is not None:
+        session.resume({"model": _identity(step, Vt)})
     dtype, rank = np.result_type(session.matrix.working_dtype, Vt.dtype), len(weights)
     size = session.matrix.shape[0] * rank * dtype.itemsize
     room = session.memory / 3
@@ -44,13 +49,19 @@ def project(session: Session, recipe: Recipe, step: Standardize | None, Vt: Any,
         raise InputError(
             f"Column {statistics.masked.argmax()} of the new data is all NaN, but the result uses it."
         )
+    if step is not None and step.groups is not None and len(step.groups) != statistics.rows:
+        raise InputError(
+            f"groups has {len(step.groups)} labels for {statistics.rows} rows. Give one label per row."
+        )
     scores = Matrix(ProductSource(Y, np.diag(weights), dtype))
     return _deliver(session, scores, "scores", ("row", "mode"), not Y.in_memory, Y.nbytes)
 
 
 def expand(matrix: Matrix, options: Options) -> Any:
     """Return a product of factors, as an array or, when large, in ``out``."""
-    with Session(matrix, options) as session:
+    product = matrix.source
+    assert isinstance(product, ProductSource)
+    with factor_session(matrix, paths_of(product.left, product.right), options) as session:
         size, room = math.prod(matrix.shape) * matrix.working_dtype.itemsize, 0.8 * session.memory
         _require_room(session, "The reconstruction", size, room)
         on_disk = session.destination is not None and size > min(room, 2**26)
@@ -66,7 +77,26 @@ def chosen_rows(left: Any, rows: Any, side: Side, name: str) -> tuple[Any, Array
     if rows is None:
         return left, slice(None)
     indices = selection(rows, side, "rows")
-    return left[indices], indices
+    return left[indices] if isinstance(left, np.ndarray) else PickedRows(left, indices), indices
+
+
+def factor_session(matrix: Matrix, paths: tuple[str, ...], options: Options) -> Session:
+    """Return a session for work on factors alone, some of which may be in ``paths``."""
+    if options.get("checkpoint") is not None:
+        raise InputError("This reads no data, so there is nothing to resume. Leave checkpoint out.")
+    _protect(paths, options)
+    return Session(matrix, options)
+
+
+def _protect(paths: tuple[str, ...], options: Options) -> None:
+    """Refuse an output that would replace a file whose factors are in use."""
+    if paths and (out := options.get("out")) is not None:
+        Destination(out, options.get("overwrite", False), options.get("storage_options"), paths)
+
+
+def _identity(step: Standardize | None, Vt: Any) -> list[object]:
+    """Return what tells one model from another, for a checkpoint."""
+    return [step and digest(step), *(checksum(Vt[:, slab]) for slab in slabs(*Vt.shape[::-1]))]
 
 
 def _require_room(session: Session, what: str, size: int, room: float) -> None:

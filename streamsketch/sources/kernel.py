@@ -1,61 +1,85 @@
 """Kernel matrices, computed a block at a time and never stored."""
 
 import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from streamsketch.core.buffer import Buffer
 from streamsketch.core.errors import InputError
+from streamsketch.core.positions import as_array, overlap
 from streamsketch.core.source import Box, Reader, Source, box_shape
-from streamsketch.linalg.arrays import Array
+from streamsketch.linalg.arrays import Array, epsilon, slabs
 from streamsketch.linalg.kernels import manhattan_distances
 
-Kernel: TypeAlias = Literal["rbf", "laplacian", "polynomial", "linear"]
+KernelName: TypeAlias = Literal["rbf", "laplacian", "polynomial", "linear"]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A positive semidefinite kernel, with scikit-learn's parameters."""
+
+    name: KernelName
+    gamma: float | None
+    degree: int
+    coef0: float
+
+    def __post_init__(self) -> None:
+        if self.name not in get_args(KernelName):
+            raise InputError(f"kernel must be one of {', '.join(get_args(KernelName))}, not {self.name!r}.")
+        if self.gamma is not None and not (isinstance(self.gamma, Real) and 0 < self.gamma < np.inf):
+            raise InputError(f"gamma must be a positive number, or None for 1 / columns, not {self.gamma!r}.")
+        if not (isinstance(self.coef0, Real) and 0 <= self.coef0 < np.inf):
+            raise InputError(f"coef0 must be at least 0 for the kernel to be PSD, not {self.coef0!r}.")
 
 
 class KernelSource(Source):
-    """``K[i, j] = kernel(points[i], points[j])``, with scikit-learn's definitions."""
+    """``K[i, j] = kernel(points[i], points[j])``."""
 
     compressed = True  # a pass costs far more than copying
+    symmetric = True
 
-    def __init__(self, points: Array, kernel: Kernel, gamma: float | None, degree: int, coef0: float) -> None:
-        if kernel not in get_args(Kernel):
-            raise InputError(f"kernel must be one of {', '.join(get_args(Kernel))}, not {kernel!r}.")
-        if points.dtype.kind == "c":
-            raise InputError(
-                "Kernels need real points. Put the real and imaginary parts in separate columns."
-            )
-        self.gamma = 1 / points.shape[1] if gamma is None else float(gamma)
-        if not (0 < self.gamma < np.inf and coef0 >= 0 and degree >= 1 and degree == int(degree)):
-            raise InputError("A PSD kernel needs gamma > 0, coef0 >= 0 and a whole degree >= 1.")
-        if kernel == "rbf":
-            points = _lift(points, self.gamma)
-        self.points, self.kernel, self.degree, self.coef0 = points, kernel, int(degree), coef0
-        self.name = f"the {kernel} kernel of {len(points)} points"
+    def __init__(self, points: Array, kernel: Kernel) -> None:
+        self.kernel, self.gamma = kernel, float(kernel.gamma or 1 / points.shape[1])
+        self.name = f"the {kernel.name} kernel of {len(points)} points"
         self.shape, self.dtype, self.chunks = (len(points), len(points)), points.dtype, (256, 256)
+        lifted = _lift(points, self.gamma) if kernel.name == "rbf" else None
+        self.is_lifted, self.points = lifted is not None, points if lifted is None else lifted
 
     def open(self) -> Reader:
         return _KernelReader(self)
 
     def fingerprint(self) -> str:
-        sample = np.ascontiguousarray(self.points[:: max(1, self.points.nbytes >> 22)])
-        return (
-            f"{self.name} {self.gamma} {self.degree} {self.coef0} {hashlib.sha256(sample.data).hexdigest()}"
-        )
+        return f"{self.kernel} {self.points.shape} {self._digest}"
 
     def reader_bytes(self, extents: tuple[int, ...]) -> int:
-        return super().reader_bytes(extents) + extents[0] * self.points[0].nbytes
+        # The block, a temporary of up to twice its size, and copies of its points.
+        return 3 * super().reader_bytes(extents) + 8 * sum(extents) * int(self.points.shape[1])
+
+    @cached_property
+    def _digest(self) -> str:
+        return hashlib.sha256(np.ascontiguousarray(self.points).data).hexdigest()
 
 
-def _lift(points: Array, gamma: float) -> Array:
-    """Return rows ``(z, −‖z‖²/2, 1)``, so that one product gives the exponent ``−γ‖x − y‖²``."""
-    lifted = np.ones((len(points), points.shape[1] + 2), points.dtype)
-    z = lifted[:, :-2]
-    # Distances do not change under centring, and cancel far less.
-    np.subtract(points, points.mean(axis=0, dtype=np.float64).astype(points.dtype), out=z)
-    z *= np.sqrt(2 * gamma)
-    lifted[:, -2] = -0.5 * np.einsum("ij,ij->i", z, z, dtype=np.float64)
+def _lift(points: Array, gamma: float) -> Array | None:
+    """Return rows ``(z, −‖z‖²/2, 1)``, so that one product gives the exponent ``−γ‖x − y‖²``.
+
+    That product loses eps·‖z‖² to cancellation, so the points are centred, and widened if they
+    spread over many bandwidths. Return None if even double precision would lose too much.
+    """
+    mean, parts = points.mean(axis=0, dtype=np.float64), slabs(*points.shape, 2**16)
+    spread = 2 * gamma * max(np.square(points[part] - mean).sum(axis=1).max() for part in parts)
+    allowed = 1e-5 if points.dtype == np.float32 else 1e-12
+    dtype = points.dtype if spread * epsilon(points.dtype) <= allowed else np.dtype(np.float64)
+    if spread * epsilon(dtype) > allowed:
+        return None
+    lifted = np.ones((len(points), points.shape[1] + 2), dtype)
+    for part in parts:
+        z = (points[part] - mean) * np.sqrt(2 * gamma)
+        lifted[part, :-2], lifted[part, -2] = z, -0.5 * np.vecdot(z, z)
     return lifted
 
 
@@ -64,19 +88,41 @@ class _KernelReader(Reader):
         self.source, self.buffer = source, Buffer()
 
     def read(self, box: Box) -> Array:
-        source = self.source
+        source, kernel = self.source, self.source.kernel
         X, Y = source.points[box[0]], source.points[box[1]]
         K = self.buffer.array(box_shape(box), source.dtype)
-        if source.kernel == "rbf":
-            swapped = np.concatenate([X[:, :-2], X[:, :-3:-1]], axis=1)
-            np.exp(np.minimum(np.matmul(swapped, Y.T, out=K), 0, out=K), out=K)
-        elif source.kernel == "laplacian":
-            manhattan_distances(X, Y, K)
-            np.exp(np.multiply(K, -source.gamma, out=K), out=K)
-        else:
+        if kernel.name in ("rbf", "laplacian"):
+            self._exponents(X, Y, K)
+            K[tuple(map(as_array, overlap(*box)))] = 0  # each point against itself, free of rounding
+            return _exp(K)
+        with np.errstate(over="ignore", invalid="ignore"):  # the survey says where
             np.matmul(X, Y.T, out=K)
-            if source.kernel == "polynomial":
-                np.power(
-                    np.add(np.multiply(K, source.gamma, out=K), source.coef0, out=K), source.degree, out=K
-                )
+            if kernel.name == "polynomial":
+                base = K * source.gamma + float(kernel.coef0)
+                K[...] = base
+                for _ in range(kernel.degree - 1):  # several times faster than np.power
+                    K *= base
         return K
+
+    def _exponents(self, X: Array, Y: Array, out: Array) -> None:
+        source = self.source
+        if source.is_lifted:
+            np.matmul(np.concatenate([X[:, :-2], X[:, :-3:-1]], axis=1), Y.T, out=out)
+        elif source.kernel.name == "laplacian":
+            manhattan_distances(X, Y, out)
+            out *= -source.gamma
+        else:
+            from scipy.spatial.distance import cdist
+
+            np.multiply(cdist(X, Y, "sqeuclidean"), -source.gamma, out=out)
+
+
+def _exp(K: Array) -> Array:
+    """Exponentiate in place. Values far below rounding become zero, as subnormal products are very slow."""
+    floor = 0.7 * float(np.log(np.finfo(K.dtype).tiny))
+    if K.min() >= floor:
+        return np.exp(K, out=K)
+    kept = floor <= K
+    np.exp(np.maximum(K, floor, out=K), out=K)
+    K *= kept
+    return K
