@@ -53,12 +53,12 @@ def _add_to_hdf5(path: Path, elements: Elements) -> None:
     import h5py
 
     with transaction(path) as pending, h5py.File(pending, "r+") as root:
-        # What is replaced stays open until the end, or HDF5 would hand its space to the new values.
-        replaced = [root.get(f"{group}/{name}") for group, name in elements]
+        # Nothing is deleted until all is written, or HDF5 would put the new values in its place.
         for (group, name), value in elements.items():
-            root.pop(f"{group}/{name}", None)
-            _write(root, group, name, value)
-        del replaced
+            _write(root, group, f"{name}.partial", value)
+        for group, name in elements:
+            root[group].pop(name, None)
+            root[group].move(f"{name}.partial", name)
 
 
 def _add_to_zarr(path: Path, elements: Elements) -> None:

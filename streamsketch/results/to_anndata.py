@@ -7,7 +7,7 @@ import numpy as np
 
 from streamsketch.core.errors import InputError, require
 from streamsketch.core.labels import Side
-from streamsketch.linalg.arrays import Array
+from streamsketch.linalg.arrays import Array, DType
 from streamsketch.results.anndata_files import Elements, add_to_file
 
 _ABSENT = -1
@@ -33,9 +33,11 @@ def _elements(result: Any, cells: Any, genes: Any) -> Elements:
         "variance": result.explained_variance,
         "variance_ratio": result.explained_variance_ratio,
     }
+    rows, columns = _positions(result.rows, cells, "cells"), _positions(result.columns, genes, "genes")
+    single = np.dtype(np.complex64 if result.scores.dtype.kind == "c" else np.float32)  # as scanpy has them
     return {
-        ("obsm", "X_pca"): _Aligned(result.scores, _positions(result.rows, cells, "cells"), np.nan),
-        ("varm", "PCs"): _Aligned(result.components.T, _positions(result.columns, genes, "genes"), 0),
+        ("obsm", "X_pca"): _Aligned(result.scores, rows, np.nan, single),
+        ("varm", "PCs"): _Aligned(result.components.T, columns, 0, result.components.dtype),
         ("uns", "pca"): summary,
     }
 
@@ -43,9 +45,9 @@ def _elements(result: Any, cells: Any, genes: Any) -> Elements:
 class _Aligned:
     """A factor's rows in the target's order, made a slice at a time, with ``fill`` for those not fitted."""
 
-    def __init__(self, factor: Any, positions: Array, fill: float) -> None:
+    def __init__(self, factor: Any, positions: Array, fill: float, dtype: DType) -> None:
         self._factor, self._positions, self._fill = factor, positions, fill
-        self.shape, self.dtype = (len(positions), factor.shape[1]), factor.dtype
+        self.shape, self.dtype = (len(positions), factor.shape[1]), dtype
 
     def __getitem__(self, rows: slice) -> Array:
         positions = self._positions[rows]

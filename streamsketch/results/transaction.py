@@ -1,4 +1,4 @@
-"""Changes a large file without copying it, so that a failure leaves it as it was.
+"""Changes a large HDF5 file without copying it, so that a failure leaves it as it was.
 
 HDF5 has no journal, and a write that stops midway can spoil the whole file. But nearly all that it
 adds lies past the old end, where nothing refers to it yet. So that goes to disk at once, and the
@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from streamsketch.core.errors import InputError
+
+_INDEXES = (b"TREE", b"SNOD")
 
 
 @contextmanager
@@ -85,9 +87,9 @@ class _PendingFile(io.RawIOBase):
         self._file.truncate(max(self._size, self._end))
         os.fsync(self._file.fileno())
         self._undo = [(start, self._get(start, len(patch))) for start, patch in self._held]
-        # In the order of the file: its header must admit the new end before anything refers past the old.
         final = [(start, self._current(start, len(patch))) for start, patch in sorted(self._held)]
-        for start, patch in final:
+        # What is referred to goes first: the header with the new end, then names, then their indexes.
+        for start, patch in sorted(final, key=lambda item: item[1][:4] in _INDEXES):
             self._put(start, patch)
         os.fsync(self._file.fileno())
 
