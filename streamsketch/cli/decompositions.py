@@ -12,7 +12,7 @@ from streamsketch.cli.inputs import open_input
 from streamsketch.cli.running import call, report
 from streamsketch.core.matrix import Matrix
 from streamsketch.results.base import Decomposition
-from streamsketch.sources.kernel import Kernel
+from streamsketch.sources.kernel import KernelName
 
 _shared = options.together(
     options.inputs,
@@ -61,7 +61,9 @@ def pca(no_scores: bool, anndata: str | None, **given: Any) -> None:
 
 @click.command()
 @click.option("-k", "--rank", type=int, metavar="K", required=True, help="The number of eigenvalues.")
-@click.option("--kernel", type=click.Choice(get_args(Kernel)), help="Use this kernel of the input's rows.")
+@click.option(
+    "--kernel", type=click.Choice(get_args(KernelName)), help="Use this kernel of the input's rows."
+)
 @click.option("--gamma", type=float, metavar="G", help="The kernel's scale.")
 @click.option("--degree", type=int, metavar="N", help="Of the polynomial kernel.")
 @click.option("--coef0", type=float, metavar="C", help="The polynomial kernel's constant.")

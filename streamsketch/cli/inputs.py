@@ -74,6 +74,8 @@ def _mask(matrix: Matrix, choice: str, option: str) -> Array:
         return mask
     name, equals, wanted = choice.partition("=")
     values = per_row(matrix, name, option)
+    if " since " in str(getattr(matrix.row_side.coords.get(name), "attrs", {}).get("units")):
+        raise InputError(f"{name} holds dates. Choose by a part of them, such as {name}.year=1980:2010")
     if not equals:
         if values.dtype.kind not in "biu" or not np.isin(values, (0, 1)).all():
             raise InputError(f"{name} is not true or false. Say what to keep: {option} {name}={values[0]}")
@@ -103,9 +105,7 @@ def _number(text: str, name: str) -> float:
     try:
         return float(text)
     except ValueError:
-        raise InputError(
-            f"{name} holds numbers, and {text!r} is not one. For dates, choose by a part: time.year=1980:2010"
-        ) from None
+        raise InputError(f"{name} holds numbers, and {text!r} is not one.") from None
 
 
 def _latitude_weights(matrix: Matrix, name: str) -> Array:

@@ -15,6 +15,8 @@ from streamsketch.core.matrix import Matrix
 from streamsketch.engine.options import default_threads, whole_number
 
 LOOPBACK = "127.0.0.1"
+# A terminal sends Ctrl-C to the workers too. They wait to be stopped, rather than each print a traceback.
+_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 def call(function: Callable[..., Any], given: Mapping[str, Any], *arguments: Any) -> Any:
@@ -52,7 +54,7 @@ def _client(options: dict[str, Any]) -> Iterator[Any]:
         if workers is not None:
             address = stack.enter_context(_local_cluster(distributed, workers, options))
         try:
-            client = distributed.Client(address, set_as_default=False)
+            client = distributed.Client(address)
         except (OSError, ValueError) as error:
             raise InputError(
                 f"No dask scheduler answers at {address} ({error}). Give the address that `dask scheduler` prints."
@@ -74,6 +76,7 @@ def _local_cluster(distributed: Any, workers: int, options: Mapping[str, Any]) -
             host=LOOPBACK,
             dashboard_address=f"{LOOPBACK}:0",
             worker_dashboard_address=f"{LOOPBACK}:0",
+            preload=[_IGNORE_CTRL_C],
             silence_logs=logging.CRITICAL,
         ) as cluster:
             note(f"Dashboard: {cluster.dashboard_link}")

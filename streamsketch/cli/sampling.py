@@ -1,5 +1,6 @@
 """``sample``, ``norm`` and ``max-cut``."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -10,7 +11,6 @@ from streamsketch.api.sketches import sample_rows
 from streamsketch.cli import options
 from streamsketch.cli.inputs import open_input
 from streamsketch.cli.running import call, report
-from streamsketch.core.matrix import Matrix
 
 _shared = options.together(
     options.inputs, options.output(), options.opening, options.preprocessing, options.seed, options.running
@@ -23,15 +23,7 @@ _shared = options.together(
 @_shared
 def sample(**given: Any) -> None:
     """Draw rows in proportion to their squared length."""
-    matrix = open_input(given)
-    result = call(sample_rows, given, matrix)
-    title, lines = result.summary()
-    facts = {
-        "indices": result.indices,
-        "probabilities": result.probabilities,
-        "report": asdict(result.report),
-    }
-    report(given, matrix, (title, {**lines, **_absences(result)}), facts)
+    _run(sample_rows, given, "indices", "probabilities")
 
 
 @click.command()
@@ -43,11 +35,10 @@ def norm(cut: bool, **given: Any) -> None:
     """Find the spectral norm or the cut norm."""
     if cut and given["tol"] is not None:
         raise click.UsageError("--tol is for the spectral norm. Leave it out with --cut.")
-    matrix = open_input(given)
-    result = call(submatrices.cut_norm if cut else submatrices.spectral_norm, given, matrix)
-    has_block = getattr(result, "rows", None) is not None
-    block = {"block": f"{len(result.rows)} rows and {len(result.columns)} columns"} if has_block else {}
-    _report("Cut norm" if cut else "Spectral norm", result, block, given, matrix)
+    if cut:
+        _run(submatrices.cut_norm, given, "value", "standard_error", "upper", "rows", "columns")
+    else:
+        _run(submatrices.spectral_norm, given, "value", "standard_error")
 
 
 @click.command()
@@ -58,18 +49,13 @@ def max_cut(**given: Any) -> None:
 
     INPUT is its symmetric adjacency matrix.
     """
+    _run(submatrices.max_cut, given, "value", "estimate", "standard_error", "assignment")
+
+
+def _run(function: Callable[..., Any], given: dict[str, Any], *printed: str) -> None:
+    """``printed`` names the result's attributes that ``--json`` prints."""
     matrix = open_input(given)
-    result = call(submatrices.max_cut, given, matrix)
-    sides = f"{result.assignment.sum()} and {len(result.assignment) - result.assignment.sum()} vertices"
-    _report("Best cut found", result, {"sides": sides}, given, matrix)
-
-
-def _report(title: str, result: Any, more: dict[str, str], given: dict[str, Any], matrix: Matrix) -> None:
-    facts = asdict(result)
-    numbers = {name.replace("_", " "): f"{x:.8g}" for name, x in facts.items() if isinstance(x, float)}
-    lines = {**numbers, **more, "run": result.report, **_absences(result)}
-    report(given, matrix, ("{} of a {} x {} matrix".format(title, *matrix.shape), lines), facts)
-
-
-def _absences(result: Any) -> dict[str, object]:
-    return {"absent chunks": result.report.missing_chunks or None}
+    result = call(function, given, matrix)
+    title, lines = result.summary()
+    facts = {name: getattr(result, name) for name in printed} | {"report": asdict(result.report)}
+    report(given, matrix, (title, {**lines, "absent chunks": result.report.missing_chunks or None}), facts)
