@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from benchmarks import report
-from benchmarks.bench import RESULTS, Bench
+from benchmarks import report, results
+from benchmarks.bench import Bench
 from benchmarks.suites import SUITES
 
 
@@ -16,7 +16,7 @@ from benchmarks.suites import SUITES
     "--data",
     type=click.Path(file_okay=False, path_type=Path),
     default="data",
-    help="Where inputs are built and kept: 20 GB, and 32 GB more while `huge` runs.",
+    help="Where inputs are built and kept: 20 GB, and 32 GB more for `huge`.",
 )
 @click.option("--only", default="", help="Run only the jobs whose name contains this text.")
 @click.option("--prepare", is_flag=True, help="Build the inputs and tune the peers, but time nothing.")
@@ -26,14 +26,14 @@ from benchmarks.suites import SUITES
 )
 def main(names: tuple[str, ...], data: Path, small: bool, **options) -> None:
     folder = (data / "small" if small else data).resolve()
-    results = folder if small else RESULTS
+    saved = folder if small else results.FOLDER
     for name in names or SUITES:
         if name == "report":
-            report.write(results, folder if small else report.DOCS)
+            report.write(saved, folder if small else report.DOCS)
             continue
         folder.mkdir(parents=True, exist_ok=True)
         start = time.perf_counter()
-        SUITES[name](Bench(name, folder, results, small=small, **options))
+        SUITES[name](Bench(name, folder, saved / f"{name}.json", small=small, **options))
         print(f"{name} took {time.perf_counter() - start:.0f} s", flush=True)
 
 

@@ -1,26 +1,15 @@
 """What a suite talks to: it prepares inputs, runs contenders, and records their rows."""
 
-import json
-import platform
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from importlib.metadata import version
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import psutil
-from threadpoolctl import threadpool_info
-
-from benchmarks import process, tuning
+from benchmarks import process, results, tuning
 from benchmarks.contenders import peers
 from benchmarks.job import Job
 from benchmarks.process import Contender
+from benchmarks.results import OURS
 
-RESULTS = Path(__file__).parent / "results"
-PEER_SETTINGS = Path(__file__).parent / "peer_settings.json"
-OURS = "streamsketch"
-_REPEAT_BELOW = 5  # seconds; a shorter run is made twice, and the faster counts
-_LIBRARIES = ("numpy", "scipy", "numba", "zarr", "h5py", "dask", "scikit-learn", "scanpy", "xeofs")
 _PEER_LABELS = {"svd_compressed": "dask svd_compressed", "dask_svd": "dask svd", "xeofs": "xeofs on dask"}
 
 
@@ -28,11 +17,12 @@ _PEER_LABELS = {"svd_compressed": "dask svd_compressed", "dask_svd": "dask svd",
 class Bench:
     suite: str
     folder: Path
-    results: Path = RESULTS
+    saved: Path  # the suite's results
     only: str = ""
     small: bool = False
     ours_only: bool = False
     prepare: bool = False
+    _rows: results.Jobs = field(default_factory=dict)  # those of this run
 
     def jobs(self, *jobs: Job) -> Iterator[Job]:
         """Yield the chosen jobs, each once its input and its true spectrum exist."""
@@ -43,7 +33,8 @@ class Bench:
             if job.data is not None:
                 job = replace(job, data=replace(job.data, folder=self.folder))
                 if self.small:
-                    job = replace(job, data=job.data.shrunk(), rank=min(job.rank, max(5, job.rank // 10)))
+                    rank = min(job.rank, max(5, job.rank // 10))
+                    job = replace(job, data=job.data.shrunk(), rank=rank, runs=1)
                 if not job.data.path.exists():
                     job.data.build()
                 job.spectrum()
@@ -61,19 +52,14 @@ class Bench:
         """Time the best out-of-core peer, with the cores given to dask and with the cores given to BLAS."""
         if self.ours_only:
             return
-        path = self.folder / PEER_SETTINGS.name if self.small else PEER_SETTINGS
-        key = f"{job.data.name}, rank {job.rank}, {job.memory} MiB, tol {job.tol:g}"
-        if key not in _read(path):
-            best = tuning.tune(replace(job, cold=False, workers=0))
-            _write(path, _read(path) | {key: best})
-        name, settings = _read(path)[key].values()
+        name, settings = (tuning.predicted(job) if self.small else tuning.tuned(job)).values()
         layouts = [{}] if job.workers else [{"threads": peers.CORES}, {"threads": 1}]
         self.peer(job, getattr(peers, name), _PEER_LABELS[name], *(settings | layout for layout in layouts))
 
     def series(self, job: Job, contender: Contender, **settings) -> None:
         """Run a contender once, and record its row or its many labelled rows."""
         if not self.prepare:
-            rows = process.run(contender, job, settings)
+            rows = process.run(contender, replace(job, runs=1), settings)
             for row in rows if isinstance(rows, list) else [rows]:
                 self._record(job, row.pop("label", contender.__name__), "ours", row)
 
@@ -82,12 +68,10 @@ class Bench:
             key: float(f"{value:.4g}") if isinstance(value, float) else value for key, value in row.items()
         }
         print(f"    {label}: " + ", ".join(f"{key}={value}" for key, value in row.items()), flush=True)
-        if self.ours_only:
-            return
-        path = self.results / f"{self.suite}.json"
-        rows = {(old["job"], old["label"]): old for old in _read(path).get("rows", [])}
-        rows[job.name, label] = {"job": job.name, "label": label, "role": role} | row
-        _write(path, {"machine": _machine(), "rows": list(rows.values())})
+        rows = self._rows.setdefault(job.name, {})
+        rows[label] = {"label": label, "role": role} | row
+        if not self.ours_only:
+            results.update(self.saved, job.name, rows)
 
     def _race(self, job: Job, contender: Contender, label: str, variants, role: str) -> dict:
         def attempt(settings: dict) -> dict:
@@ -99,30 +83,7 @@ class Bench:
         if self.prepare:
             return {}
         best = min(map(attempt, variants), key=score)
-        if not self.small and best.get("seconds", _REPEAT_BELOW) < _REPEAT_BELOW:
-            best = min(best, attempt(best["settings"]), key=score)
         _, inaccurate, excess = job.shortfall(best)
         missed = [what for what, over in (("error", inaccurate), ("memory", excess)) if over]
         self._record(job, label, role, best | ({"missed": missed} if missed else {}))
         return best
-
-
-def _machine() -> dict:
-    blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return {
-        "processor": model[1] if model else platform.machine(),
-        "cores": peers.CORES,
-        "memory_gib": round(psutil.virtual_memory().total / 2**30),
-        "blas": f"{blas['internal_api']} {blas['version']} ({blas.get('architecture')} kernels)",
-        "versions": {"Python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
-    }
-
-
-def _read(path: Path) -> dict:
-    return json.loads(path.read_text()) if path.exists() else {}
-
-
-def _write(path: Path, content: dict) -> None:
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n")

@@ -19,6 +19,7 @@ class Job:
     centred: bool = False  # PCA
     cold: bool = False  # the input is dropped from the page cache before each run
     workers: int = 0  # one-thread processes in a dask cluster; none for threads
+    runs: int = 2  # of a contender that takes only seconds; the fastest counts
 
     def spectrum(self) -> np.ndarray:
         return self.data.spectrum(self.rank, self.centred)

@@ -1,4 +1,4 @@
-"""Runs one contender once, in a fresh process."""
+"""Runs one contender in a fresh process."""
 
 import multiprocessing
 import os
@@ -13,15 +13,14 @@ from benchmarks.job import Job
 
 Contender = Callable[..., dict | list[dict]]
 
+_REPEAT_BELOW = 5  # seconds
+
 
 def run(contender: Contender, job: Job, settings: dict, cpu_limit: float | None = None):
     """Return what the contender returns, or a row that says why it failed."""
-    if job.data is not None:
-        for path in job.data.files():
-            _set_cache(path, job.cold)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
-            return pool.submit(_limited, contender, job, settings, cpu_limit).result()
+            return pool.submit(_fastest, contender, job, settings, cpu_limit).result()
         except Exception as error:  # one failure must not cost the rest of a long run
             if cpu_limit is None:
                 traceback.print_exception(error)
@@ -31,10 +30,21 @@ def run(contender: Contender, job: Job, settings: dict, cpu_limit: float | None 
             return {"failed": f"{type(error).__name__}: {message}"}
 
 
-def _limited(contender: Contender, job: Job, settings: dict, cpu_limit: float | None):
+def _fastest(contender: Contender, job: Job, settings: dict, cpu_limit: float | None):
+    """Repeat a short run, and keep its least time. Memory is the first run's: later ones reuse its pages."""
+
+    def attempt():
+        for path in job.data.files() if job.data else ():
+            _set_cache(path, job.cold)
+        return contender(job, **settings)
+
     if cpu_limit is not None:
         resource.setrlimit(resource.RLIMIT_CPU, (round(cpu_limit),) * 2)
-    return contender(job, **settings)
+    row = attempt()
+    for _ in range(job.runs - 1):
+        if row["seconds"] < _REPEAT_BELOW:
+            row["seconds"] = min(row["seconds"], attempt()["seconds"])
+    return row
 
 
 def _set_cache(path: Path, cold: bool) -> None:

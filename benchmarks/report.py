@@ -1,39 +1,34 @@
 """Turns saved results into the tables and plots of docs/performance.md."""
 
-import json
 import re
-from itertools import groupby
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks import plots
-from benchmarks.bench import OURS
+from benchmarks import plots, results, targets
+from benchmarks.contenders.paper import TARGET_ERROR, first_on_target
+from benchmarks.results import OURS, Jobs
 from benchmarks.suites import SUITES
 
 DOCS = Path(__file__).parent.parent / "docs"
 PAGE = "performance.md"
 
-Jobs = dict[str, dict[str, dict]]  # job name -> contender's label -> row
 
-
-def write(results: Path, folder: Path) -> None:
-    """Print each suite's table, and put it between ``<!-- NAME -->`` and ``<!-- /NAME -->`` in the page."""
-    page, suites = (DOCS / PAGE).read_text(), {}
-    for name in SUITES:
-        if not (results / f"{name}.json").exists():
-            continue
-        saved = json.loads((results / f"{name}.json").read_text())
-        jobs = suites[name] = {}
-        for row in saved["rows"]:
-            jobs.setdefault(row["job"], {})[row["label"]] = row
-        text = {"grid": _grid, "planner": _planner, "paper": _paper}.get(name, _general)(jobs)
+def write(saved: Path, folder: Path) -> None:
+    """Print each table, and put it between ``<!-- NAME -->`` and ``<!-- /NAME -->`` in the page."""
+    files = {name: content for name in SUITES if (content := results.read(saved / f"{name}.json"))}
+    suites = {name: content["jobs"] for name, content in files.items()}
+    layouts = {"grid": _grid, "planner": _planner, "paper": _paper}
+    texts = {name: layouts.get(name, _general)(jobs) for name, jobs in suites.items()}
+    texts["machine"] = "\n\n".join(sorted({_machine(content["machine"]) for content in files.values()}))
+    texts["targets"] = _targets(suites)
+    page = (DOCS / PAGE).read_text()
+    for name, text in texts.items():
         print(f"## {name}\n\n{text}\n")
-        page = _insert(_insert(page, name, text), "machine", _machine(saved["machine"]))
+        page = _insert(page, name, text)
     (folder / PAGE).write_text(page)
-    if "paper" in suites:
-        plots.error_against_time(_curves(suites["paper"]), folder / "error-against-time.png")
-    if "grid" in suites:
-        plots.grid(_comparisons(suites["grid"]), folder / "grid.png")
+    plots.headline(suites, folder / "headline.png")
+    plots.error_against_time(_curves(suites.get("paper", {})), folder / "error-against-time.png")
+    plots.grid(_comparisons(suites.get("grid", {})), folder / "grid.png")
 
 
 def _insert(page: str, name: str, text: str) -> str:
@@ -44,6 +39,15 @@ def _insert(page: str, name: str, text: str) -> str:
 def _machine(machine: dict) -> str:
     versions = ", ".join(f"{name} {number}" for name, number in machine["versions"].items())
     return "{processor}, {cores} cores, {memory_gib} GiB; {blas}.\n".format(**machine) + f"{versions}."
+
+
+def _targets(suites: dict[str, Jobs]) -> str:
+    lines = []
+    for target, figure in targets.figures(suites):
+        verdict = "not measured" if figure is None else "met" if target.is_met(figure) else "**missed**"
+        shown = "" if figure is None else f"{figure:.3g}"
+        lines.append([target.text, f"{target.relation} {target.limit:g}", shown, verdict])
+    return _table(["figure", "target", "measured", "verdict"], lines)
 
 
 def _general(jobs: Jobs) -> str:
@@ -92,12 +96,8 @@ def _planner(jobs: Jobs) -> str:
     return f"{table}\n\n" + _summary("The planner's time over the best by hand", list(pairs.values()))
 
 
-def _curves(jobs: Jobs) -> dict[str, dict[str, list[dict]]]:
-    return {
-        job: {curve: list(points) for curve, points in groupby(rows.values(), lambda row: row["curve"])}
-        for job, rows in jobs.items()
-        if all("curve" in row for row in rows.values())
-    }
+def _curves(jobs: Jobs) -> Jobs:
+    return {job: rows for job, rows in jobs.items() if any("curve" in row for row in rows.values())}
 
 
 def _paper(jobs: Jobs) -> str:
@@ -108,14 +108,11 @@ def _paper(jobs: Jobs) -> str:
         if "published" in row
     ]
     crossings = []
-    for job, curves in _curves(jobs).items():
-        powered, classical = (
-            next((point for point in points if point["error"] <= plots.TARGET_ERROR), {"label": "never"})
-            for points in curves.values()
-        )
+    for job, rows in _curves(jobs).items():
+        powered, classical = first_on_target(rows)
         cells = [cell for point in (powered, classical) for cell in (point["label"], _cell(point, "seconds"))]
         crossings.append([job, *cells, _ratio(classical, powered)])
-    header = ["matrix", f"first to reach {plots.TARGET_ERROR}", "seconds", "against", "seconds", "ratio"]
+    header = ["matrix", f"first to reach {TARGET_ERROR}", "seconds", "against", "seconds", "ratio"]
     return (
         _table(["method", "mean error", "published", "seconds"], means) + "\n\n" + _table(header, crossings)
     )

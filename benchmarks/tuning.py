@@ -6,14 +6,17 @@ CPU time, which other work on the machine disturbs little.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks import process
+from benchmarks import process, results
 from benchmarks.contenders import peers
 from benchmarks.inputs.fields import Climate
 from benchmarks.job import Job
 
+SETTINGS = Path(__file__).parent / "peer_settings.json"
 _MOST_STEPS = 10
 _GROWTH = 1.15  # from one width to the next
 _ABANDON = 2  # a trial ends at this multiple of the best CPU time
@@ -28,12 +31,26 @@ _DASK_CHANGES = (
 _XEOFS_CHANGES = ({"lazy": True},)
 
 
-def tune(job: Job) -> dict:
-    """Return the name of a function in ``peers``, and its settings."""
+def tuned(job: Job) -> dict:
+    """Return the name of a function in ``peers`` and its settings, searching only the first time."""
+    key = f"{job.data.name}, rank {job.rank}, {job.memory} MiB, tol {job.tol:g}"
+    if key not in results.read(SETTINGS):
+        best = _search(replace(job, cold=False, workers=0, runs=1))
+        results.write(SETTINGS, results.read(SETTINGS) | {key: best})
+    return results.read(SETTINGS)[key]
+
+
+def predicted(job: Job) -> dict:
+    """Return, without any trial, the setting with the fewest reads that should meet the error."""
+    peer = "xeofs" if isinstance(job.data, Climate) else "svd_compressed"
+    return {"peer": peer, "settings": _wider(job, next(_ladder(job)))}
+
+
+def _search(job: Job) -> dict:
     search = _Search(job)
     climate = isinstance(job.data, Climate)
     peer, changes = ("xeofs", _XEOFS_CHANGES) if climate else ("svd_compressed", _DASK_CHANGES)
-    rungs = list(ladder(job))
+    rungs = list(_ladder(job))
     search.climb(peer, rungs)
     start = search.best["settings"]
     for change in changes:
@@ -47,7 +64,7 @@ def tune(job: Job) -> dict:
     return search.best
 
 
-def ladder(job: Job) -> Iterator[dict]:
+def _ladder(job: Job) -> Iterator[dict]:
     """For each number of power steps, yield the least oversampling that is predicted to meet ``tol``."""
     s, k = job.spectrum(), job.rank
     widest = min(len(s), 3 * k + 300)
@@ -64,7 +81,7 @@ def ladder(job: Job) -> Iterator[dict]:
         Q = B
 
 
-def wider(job: Job, settings: dict) -> dict:
+def _wider(job: Job, settings: dict) -> dict:
     width = job.rank + settings["n_oversamples"]
     return settings | {"n_oversamples": round(width * _GROWTH) + 1 - job.rank}
 
@@ -97,7 +114,7 @@ class _Search:
             improved = self.attempt(peer, settings)
             for _ in range(2):
                 if self._missed_tol:  # the peer's own random start fell short of the prediction
-                    settings = wider(self.job, settings)
+                    settings = _wider(self.job, settings)
                     improved = self.attempt(peer, settings)
             if not improved and not self._score[1]:
                 return

@@ -43,7 +43,9 @@ def floor(job: Job, passes: int) -> dict:
     import streamsketch as ss
 
     matrix = ss.open_matrix(job.data.source())
-    plan = ss.plan(matrix, job.rank, memory=f"{job.memory}MiB", tol=job.tol)
+    plan = ss.plan(
+        matrix, job.rank, of="pca" if job.centred else "svd", memory=f"{job.memory}MiB", tol=job.tol
+    )
     # Only the first pass finds the cache cold: these inputs fit in it.
     first, later = (plain_read(job)["seconds"] for _ in range(2))
     reading = first + (passes - 1) * later if job.cold else passes * min(first, later)
@@ -62,9 +64,15 @@ def _tile(job: Job, source) -> tuple[int, ...]:
 def _operations(job: Job, matrix, plan, passes: int) -> float:
     m, n = matrix.shape
     entries = matrix.source.entries or m * n
+    projection = 2 * entries * job.rank
     if plan.method == "exact":
-        return entries**2 / max(m, n) + 2 * entries * job.rank  # the Gram matrix, then the long factor
-    return (passes - 1) * 4 * entries * (job.rank + 10)
+        return entries**2 / max(m, n) + projection * (passes > 1)  # the Gram matrix, then the long factor
+    settings, scores = plan.settings, job.centred and plan.passes > 2
+    sketching = 2 * entries * settings.nonzeros
+    sketch_entries = settings.sketch_size * (m if settings.transposed else n)
+    powering = (4 * settings.power_iterations + 2) * sketch_entries * settings.width
+    refining = (4 if settings.fused else 2) * entries * settings.width * (passes - 1 - scores)
+    return sketching + powering + refining + projection * scores
 
 
 def _gemm_rate(dtype: np.dtype, side: int = 1500) -> float:

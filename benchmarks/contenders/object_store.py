@@ -45,5 +45,5 @@ def from_bucket(job: Job, port: int) -> dict:
 
 
 def _storage_options(port: int) -> dict:
-    address = {"endpoint_url": f"http://127.0.0.1:{port}", "client_kwargs": {"region_name": "us-east-1"}}
+    address = {"endpoint_url": f"http://127.0.0.1:{port}", "client_kwargs": {"region_name": "eu-west-1"}}
     return address | {"key": "testing", "secret": "testing"}

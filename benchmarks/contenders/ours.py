@@ -41,14 +41,13 @@ def timed(job: Job, source, **options) -> dict:
     return watch.row(job, s, reads=result.report.passes, method=result.report.method)
 
 
-def api(job: Job, preloaded: bool = False, calls: int = 1, **options) -> dict:
+def api(job: Job, preloaded: bool = False, **options) -> dict:
     source = job.data.load() if preloaded else job.data.source()
     warm_up()
     with client_for(job) as client:
         if client is not None:
             client.run(warm_up)
-        rows = [timed(job, source, client=client, **options) for _ in range(calls)]
-    return min(rows, key=lambda row: row["seconds"])
+        return timed(job, source, client=client, **options)
 
 
 def checkpointed(job: Job, **options) -> dict:

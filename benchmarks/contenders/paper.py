@@ -12,6 +12,8 @@ PUBLISHED = {
     "range finder": {800: 0.078, 1200: 0.053, 1600: 0.046},
     "generalized Nyström": {800: 0.108, 1200: 0.072, 1600: 0.058},
 }
+TARGET_ERROR = 0.1
+CURVES = ("sketch-powered", "classical")
 _TABLE_SEEDS, _CURVE_SEEDS = 10, 3
 
 
@@ -86,9 +88,19 @@ def curves(job: Job) -> list[dict]:
             A, size=k, n_iter=steps, power_iteration_normalizer="LU", random_state=seed
         )
 
-    return [point("sketch-powered", steps, 1, powered) for steps in (1, 2, 3, 4, 6, 10, 15)] + [
-        point("classical", steps, 2 * steps + 1, classical) for steps in (1, 2, 3, 4, 6)
+    return [point("sketch-powered", steps, 1, powered) for steps in (1, 2, 3, 4, 6, 10)] + [
+        point("classical", steps, 2 * steps + 1, classical) for steps in (1, 2, 3, 4, 5)
     ]
+
+
+def points(rows: dict[str, dict], curve: str) -> list[dict]:
+    return [row for row in rows.values() if row.get("curve") == curve]
+
+
+def first_on_target(rows: dict[str, dict]) -> list[dict]:
+    """Return each curve's point with the fewest steps that reaches ``TARGET_ERROR``."""
+    reached = ((row for row in points(rows, curve) if row["error"] <= TARGET_ERROR) for curve in CURVES)
+    return [next(rows, {"label": "never"}) for rows in reached]
 
 
 def _trial(watch: Stopwatch, error: float, earlier_seconds: float = 0) -> dict:

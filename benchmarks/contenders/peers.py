@@ -66,13 +66,11 @@ def randomized_svd(job: Job, preloaded: bool = False) -> dict:
     return watch.row(job, s)
 
 
-def lapack(job: Job, calls: int) -> dict:
-    A, rows = job.data.load(), []
-    for _ in range(calls):
-        with Stopwatch() as watch:
-            s = np.linalg.svd(A, full_matrices=False).S
-        rows.append(watch.row(job, s))
-    return min(rows, key=lambda row: row["seconds"])
+def lapack(job: Job) -> dict:
+    A = job.data.load()
+    with Stopwatch() as watch:
+        s = np.linalg.svd(A, full_matrices=False).S
+    return watch.row(job, s)
 
 
 def incremental_pca(job: Job) -> dict:

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from benchmarks.bench import OURS, Bench
-from benchmarks.contenders import floor, ours, peers
+from benchmarks.bench import Bench
+from benchmarks.contenders import floor, functions, ours, peers
+from benchmarks.results import OURS
 from benchmarks.suites.grid_jobs import DENSE, SPARSE
 
 
@@ -19,11 +20,17 @@ def grid(bench: Bench) -> None:
 
 
 def faces(bench: Bench) -> None:
-    for job in bench.jobs(DENSE[0], DENSE[10], SPARSE[0]):
+    for job in bench.jobs(DENSE[0], SPARSE[0]):
         bench.ours(job, ours.api)
         bench.ours(job, ours.estimator, f"{OURS}, estimator")
         bench.ours(job, ours.command_line, f"{OURS}, command line")
-        bench.ours(replace(job, workers=2), ours.api, f"{OURS}, two workers")
+        bench.ours(replace(job, workers=2, runs=1), ours.api, f"{OURS}, two workers")
+    task = replace(DENSE[0], memory=512)
+    for job in bench.jobs(
+        replace(task, name="10000 x 10000 in Zarr, rank 50, 512 MiB, threads"),
+        replace(task, name="10000 x 10000 in Zarr, rank 50, 512 MiB, two workers", workers=2),
+    ):
+        bench.series(job, functions.each)
 
 
 def planner(bench: Bench) -> None:

@@ -17,20 +17,16 @@ def scaling(bench: Bench) -> None:
         data = Synthetic(f"rows-{rows}.h5", (rows, 6000))
         for job in bench.jobs(Job(f"{rows} x 6000, HDF5, rank 40, without U", data, 40)):
             bench.ours(job, ours.api, compute_u=False)
-    for job in bench.jobs(Job("the plan for a million chunks", rank=50, memory=8192)):
+    for job in bench.jobs(Job("the plan for a million chunks", rank=50, memory=8192, runs=1)):
         bench.ours(job, overheads.planning, shape=(1000000, 100000), chunks=(1000, 100))
 
 
 def huge(bench: Bench) -> None:
-    """Write 32 GB, time it from a cold cache, and delete it."""
     data = Synthetic("huge.h5", (200000, 40000))
     task = Job("polydecay, 32 GB, HDF5, rank 40, 2 GiB, error 1e-3, cold", data, 40, 2048, 1e-3, cold=True)
-    for job in () if bench.prepare else bench.jobs(task):
-        try:
-            bench.ours(job, ours.api)
-            bench.ours(job, floor.plain_read, "two plain reads", times=2)
-            # Trials would take too long. Reads dominate, so dask gets the fewest that can meet the error.
-            settings = tuning.wider(job, next(tuning.ladder(job)))
-            bench.peer(job, peers.svd_compressed, "dask svd_compressed", settings | {"mebibytes": 128})
-        finally:
-            job.data.path.unlink()
+    for job in bench.jobs(task):
+        bench.ours(job, ours.api)
+        bench.ours(job, floor.plain_read, "two plain reads", times=2)
+        # Trials would take too long. Reads dominate, so dask gets the fewest that can meet the error.
+        settings = tuning.predicted(job)["settings"]
+        bench.peer(job, peers.svd_compressed, "dask svd_compressed", settings | {"mebibytes": 128})

@@ -1,10 +1,11 @@
 """The claims of the sketch-powered paper."""
 
-from benchmarks.bench import OURS, Bench
+from benchmarks.bench import Bench
 from benchmarks.contenders import kernel as kernels
 from benchmarks.contenders import paper as experiments
 from benchmarks.inputs.catalogue import FASHION, PHOTOGRAPHS, POLYDECAY_HDF5
 from benchmarks.job import Job
+from benchmarks.results import OURS
 
 
 def paper(bench: Bench) -> None:

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from benchmarks.bench import OURS, Bench
-from benchmarks.contenders import floor, object_store, ours, peers
+from benchmarks.bench import Bench
+from benchmarks.contenders import floor, object_store, on_paper, ours, peers
 from benchmarks.inputs.catalogue import FASHION, POLYDECAY_HDF5, POLYDECAY_ZARR, XLMR
 from benchmarks.inputs.dense import Synthetic
 from benchmarks.inputs.fields import Climate, Counts
 from benchmarks.job import Job
+from benchmarks.results import OURS
 
 ZARR = Job("polydecay, Zarr, rank 40, 1 GiB, error 1e-3", POLYDECAY_ZARR, 40, tol=1e-3)
 HDF5 = Job("polydecay, HDF5, rank 40, 1 GiB, error 1e-3", POLYDECAY_HDF5, 40, tol=1e-3)
@@ -23,8 +24,11 @@ def headline(bench: Bench) -> None:
         bench.ours(job, ours.api)
         bench.ours(job, ours.api, f"{OURS}, one thread", threads=1)
         bench.ours(replace(job, memory=256), ours.api, f"{OURS}, 256 MiB")
-        bench.ours(replace(job, centred=True), ours.api, f"{OURS}, PCA with scores")
         bench.ours(job, ours.api, f"{OURS}, classic method", method="classic")
+    for job in bench.jobs(replace(DEFAULTS, name="polydecay, Zarr, rank 40, 1 GiB, SVD and PCA", runs=3)):
+        bench.ours(job, ours.api, compute_u=False)
+        bench.ours(replace(job, centred=True), ours.api, f"{OURS}, PCA", compute_u=False)
+        bench.ours(replace(job, centred=True, runs=1), ours.api, f"{OURS}, PCA with scores")
     for job in bench.jobs(replace(DEFAULTS, name="polydecay, Zarr, rank 40, 1 GiB, one pass", tol=1)):
         bench.ours(job, ours.api, passes=1)
         bench.ours(job, floor.plain_read, "plain read")
@@ -76,9 +80,10 @@ def in_memory(bench: Bench) -> None:
         peer = bench.peer(job, peers.randomized_svd, "scikit-learn randomized_svd", {"preloaded": True})
         # Below 1e-6, an error is float32 rounding, which no setting removes.
         bench.ours(replace(job, tol=max(peer.get("error", 1e-4), 1e-6)), ours.api, preloaded=True)
-    for job in bench.jobs(Job("1000 x 50 float64, rank 5", Synthetic("small.h5", (1000, 50), "float64"), 5)):
-        bench.ours(job, ours.api, preloaded=True, calls=20)
-        bench.peer(job, peers.lapack, "numpy.linalg.svd", {"calls": 20})
+    small = Synthetic("small.h5", (1000, 50), "float64")
+    for job in bench.jobs(Job("1000 x 50 float64, rank 5", small, 5, runs=10)):
+        bench.ours(job, ours.api, preloaded=True)
+        bench.peer(job, peers.lapack, "numpy.linalg.svd")
 
 
 def cluster(bench: Bench) -> None:
@@ -86,7 +91,7 @@ def cluster(bench: Bench) -> None:
         bench.ours(job, ours.api)
         bench.ours(replace(job, workers=0), ours.api, f"{OURS}, on threads")
         bench.tuned_peer(job)
-    for job in bench.jobs(replace(DEFAULTS, name="polydecay, Zarr, rank 40, checkpoints")):
+    for job in bench.jobs(replace(DEFAULTS, name="polydecay, Zarr, rank 40, checkpoints", runs=3)):
         bench.ours(job, ours.api)
         bench.ours(job, ours.checkpointed, f"{OURS}, with a checkpoint")
         bench.ours(job, ours.checkpointed, f"{OURS}, saved every second", checkpoint_interval=1)
@@ -95,3 +100,7 @@ def cluster(bench: Bench) -> None:
         for delay, label in () if bench.prepare else ((0, OURS), (0.05, f"{OURS}, 50 ms for each request")):
             with object_store.bucket(job, delay) as port:
                 bench.ours(job, object_store.from_bucket, label, port=port)
+    for job in bench.jobs(
+        Job("10 TB, rank 100, 200 workers of 16 GiB, from metadata", rank=100, memory=16384, workers=200)
+    ):
+        bench.series(job, on_paper.graphs, shape=(25000000, 100000), chunks=(500, 50000), threads=8)
