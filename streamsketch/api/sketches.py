@@ -14,6 +14,7 @@ from streamsketch.methods.sampling import sample_in_one_pass, sample_in_two_pass
 from streamsketch.results.sample import RowSample
 from streamsketch.results.sketch import Sketch
 from streamsketch.sources.kernel import Kernel, KernelName, KernelSource
+from streamsketch.sources.stream import StreamSource
 
 
 def sketch(
@@ -63,7 +64,12 @@ def sample_rows(source: Any, count: int, *, passes: int = 1, **options: Unpack[O
             )
         session.resume({"count": count, "passes": passes})
         method = sample_in_one_pass if passes == 1 else sample_in_two_passes
-        drawn, statistics = method(session, session.without_normalization(read=True), count)
+        try:
+            drawn, statistics = method(session, session.without_normalization(read=True), count)
+        except BudgetError as error:
+            if passes > 1 or isinstance(session.source, StreamSource):
+                raise
+            raise BudgetError(f"{error} With passes=2, it needs no blocks of whole rows.") from None
         report = session.report("sample", int(statistics.masked.sum()))
         result = RowSample.of(drawn, statistics.total, statistics.masked, report)
         session.commit(result.record())

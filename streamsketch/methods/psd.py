@@ -1,6 +1,7 @@
 """The Nyström approximation of a positive semidefinite matrix, with power steps on an l × l core."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,136 +9,173 @@ from streamsketch.accumulators.gram import Diagonal
 from streamsketch.accumulators.rows import BackProduct
 from streamsketch.accumulators.sketches import LeftSketch, sketch_columns
 from streamsketch.core.block import Block
-from streamsketch.core.errors import InputError
 from streamsketch.core.job import Job, Phase, Request, Settings
 from streamsketch.linalg.arrays import Array, adjoint, double, epsilon
 from streamsketch.linalg.bases import combine, gram_schmidt, inner, orthonormalize
 from streamsketch.linalg.embedding import Embedding
 from streamsketch.linalg.randomness import gaussian
-from streamsketch.methods.estimates import krylov_error, sketch_error
-from streamsketch.methods.first_pass import Problem, first_pass, survey_of
+from streamsketch.methods import definiteness
+from streamsketch.methods.estimates import (
+    krylov_error,
+    noise_level,
+    odds_outside,
+    rounding_error,
+    sketch_error,
+)
+from streamsketch.methods.first_pass import Problem, first_pass, survey_of, witness_of
 from streamsketch.methods.krylov import Krylov, krylov_bytes, nystrom
 from streamsketch.methods.refinement import MOST_STEPS
-
-SLACK = 1e-4  # asymmetry or negative eigenvalues below this share of the norm are taken as rounding
 
 
 @dataclass(frozen=True, eq=False)
 class Eigenpairs:
+    """Those of ``problem.matrix / problem.unit``, a few more than were asked for."""
+
     values: Array
     vectors: Array  # orthogonal, not yet unit
     errors: Array
     resolution: float
     trace: float
+    frobenius: float  # ‖A − Â‖_F / ‖A‖_F, at the rank asked for
     problem: Problem
+
+    @property
+    def trace_error(self) -> float:
+        left_out = self.trace - self.values[: self.problem.request.rank].sum()
+        return float(max(left_out, 0) / (self.trace or 1))
+
+
+class Approximation(NamedTuple):
+    """What a basis V and ``A V`` give. Null values are exactly zero."""
+
+    values: Array
+    vectors: Array
+    ritz: Array  # the eigenvalues of VᴴA V, half a power step behind
+    W: Array  # its eigenvectors
+    shift: float
+    resolution: float
 
 
 def psd_nystrom(job: Job, request: Request, settings: Settings) -> Eigenpairs:
     """``A ≈ C W⁺ Cᴴ`` with ``C = A S Z``, ``W = ZᴴSᵀA S Z`` and ``Z = orth((SᵀA S)^q Ω)``.
 
-    One pass. Each further pass adds a block Krylov step, until ``tol`` is met.
+    One pass. Each further pass adds a block Krylov step: one if allowed, and more until ``tol`` is met.
     """
-    sketch = _sketch(request, settings, job.key("left"))
-    problem, (Ch, (trace, negative)) = first_pass(job, request, settings, sketch, Diagonal())
-    if problem.statistics.masked.any():
-        raise InputError(
-            f"Column {problem.statistics.masked.argmax()} is all NaN. Leave it and its row out with select."
-        )
-    trace, norm = trace / problem.unit, np.sqrt(problem.total)
-    _require_definite(-negative / problem.unit <= SLACK * norm, "has negative entries on its diagonal")
+    n, sketch = request.matrix.shape[1], _sketch(request, settings, job.key("left"))
+    witness = witness_of(request.matrix, job.key("witness"))
+    problem, (_, Ch, probes, diagonal) = first_pass(
+        job, request, settings, definiteness.Square(n), sketch, witness, Diagonal()
+    )
+    trace = definiteness.checked_trace(problem, *diagonal)
+    size = np.inf if sketch.embedding.lossless else sketch.embedding.size
     V, H = _powered_pair(job, settings, problem.correct_sketch(Ch, sketch.embedding), sketch.embedding)
     del Ch
-    space, width = Krylov(len(V), V.dtype), V.shape[1]
+    space, width = Krylov(n, V.dtype), V.shape[1]
     for step in range(MOST_STEPS):
         space.extend(V, inner(V, H))
         space.complete(H)
-        pairs, ritz, W = _eigenpairs(space, width, trace, problem)
-        s = np.sqrt(pairs.values)
-        if step or space.size == len(V):
-            error = krylov_error(np.sqrt(ritz), s, width) * (space.size < len(V))
-        else:
-            size = np.inf if sketch.embedding.lossless else sketch.embedding.size
-            error = sketch_error(s, max(trace - s @ s, 0), size, (settings.power_iterations or 0) // 2)
-        pairs = replace(pairs, errors=np.where(s > 0, 2 * error + pairs.errors, 0))
-        settled = (pairs.errors <= request.tol) | (4 * error < pairs.errors)
-        if job.passes_left < 1 or (step and settled[: request.rank].all()):
+        found = _approximate(problem, trace, space, width, dilution=0 if step else n / size)
+        V = space.next_block(found.W[:, :width])
+        # A basis that A maps into itself leaves nothing to find.
+        error = _method_error(found, trace, size, settings, step) if V.size else np.zeros(width)
+        rounding = _rounding_error(problem, found.values)
+        settled = (error + rounding <= request.tol) | (error < rounding)
+        if job.passes_left < 1 or not V.size or (step and settled[: request.rank].all()):
             break
-        V = job.pinned(space.next_block(W[:, :width]))
-        if not V.size:
-            break
+        V = job.pinned(V)
         if space.size + V.shape[1] > settings.depth * width:
-            space.rotate(W[:, : settings.depth // 2 * width])
-        H = job.scan(problem.matrix, BackProduct(V, len(V), problem.unit), held=space.nbytes + V.nbytes)[0]
-    return pairs
+            space.rotate(found.W[:, : settings.depth // 2 * width])
+        held = space.nbytes + 2 * V.nbytes
+        H = job.scan(problem.matrix, BackProduct(V, n, problem.unit), held=held)[0]
+    errors = np.where(found.values > 0, error + rounding, 0)
+    probes = problem.correct_sketch(probes, witness.embedding)
+    frobenius = _frobenius_error(problem, found, errors, probes, witness.embedding)
+    return Eigenpairs(found.values, found.vectors, errors, found.resolution, trace, frobenius, problem)
 
 
 def _powered_pair(job: Job, settings: Settings, Ch: Array, embedding: Embedding) -> tuple[Array, Array]:
     """Return an orthonormal V that spans ``S Z``, and ``A V``, given ``Ch = SᵀA``."""
     core = sketch_columns(Block.whole(Ch), embedding)  # SᵀA S
-    _check_core(core)
+    definiteness.check_core(core)
     Z = orthonormalize(gaussian(job.key("start"), (len(core), min(settings.width, len(core))), Ch.dtype))
     for _ in range(settings.power_iterations or 0):
         Z = orthonormalize(core @ Z)
     buckets, signs = embedding.entries(np.arange(Ch.shape[1]), Ch.dtype)
-    SZ = sum(Z[buckets[:, t]] * signs[:, t, None] for t in range(embedding.nonzeros))
-    assert isinstance(SZ, np.ndarray)
+    SZ = np.zeros((len(buckets), Z.shape[1]), Z.dtype)
+    for t in range(embedding.nonzeros):
+        SZ += Z[buckets[:, t]] * signs[:, t, None]
     _, C = gram_schmidt(inner(SZ, SZ), 1e-3)
     return job.pinned(combine(SZ, C)), job.pinned(combine(adjoint(adjoint(Z) @ Ch), C))
 
 
-def _eigenpairs(space: Krylov, count: int, trace: float, problem: Problem) -> tuple[Eigenpairs, Array, Array]:
-    """Return the Nyström pairs with their rounding errors, and the Ritz values and coefficients."""
-    G = (space.G + adjoint(space.G)) / 2
+def _approximate(problem: Problem, trace: float, space: Krylov, count: int, dilution: float) -> Approximation:
+    """Return the Nyström approximation of ``A + shift I``, less the shift.
+
+    A sketch mixes ``dilution`` rows into one, so it sees that many times the shift.
+    """
+    G, dtype, norm = (space.G + adjoint(space.G)) / 2, space.V.dtype, np.sqrt(problem.total)
     ritz, W = np.linalg.eigh(G)
-    norm = np.sqrt(problem.total)
-    _require_definite(ritz[0] >= -SLACK * norm, f"has an eigenvalue of {ritz[0] * problem.unit:.3g} or less")
-    _require_definite(norm <= (1 + SLACK) * trace, "has a Frobenius norm above its trace")
+    definiteness.check_spectrum(problem, trace, float(ritz[0]))
     # Without a shift, G is singular to rounding whenever the rank of A is below the basis size.
-    shift = max(4 * epsilon(space.V.dtype) * norm, -2 * float(ritz[0]), np.finfo(space.V.dtype).tiny ** 0.25)
-    factors = nystrom(space.H + space.V.dtype.type(shift) * space.V, G + shift * np.eye(len(G)), count, 0)
-    values = factors.s**2 - shift
-    values[values <= 2 * shift] = 0
-    rounding = shift / np.maximum(values, shift) / 2
-    ritz = np.maximum(ritz[::-1][: len(values)], 0) * (values > 0)
-    return Eigenpairs(values, factors.V, rounding, 2 * shift, trace, problem), ritz, W[:, ::-1]
+    shift = float(max(4 * epsilon(dtype) * norm, -2 * ritz[0], np.finfo(dtype).tiny ** 0.25))
+    factors = nystrom(space.H + shift * space.V, G + shift * np.eye(len(G)), count, 0)
+    values, resolution = factors.s**2 - shift, (2 + dilution) * shift
+    values[values <= resolution] = 0
+    ritz = np.maximum(ritz[::-1][:count], 0) * (values > 0)
+    return Approximation(values, factors.V, ritz, W[:, ::-1], shift, resolution)
 
 
-def _check_core(core: Array) -> None:
-    norm = np.linalg.norm(core)
-    if np.linalg.norm(core - adjoint(core)) > SLACK * norm:
-        raise InputError("nystrom needs a symmetric matrix, and this one is not. Use svd for any matrix.")
-    shifted = core.astype(double(core.dtype))
-    shifted[np.diag_indices(len(core))] += SLACK * norm or 1
-    try:
-        np.linalg.cholesky(shifted)
-    except np.linalg.LinAlgError:
-        _require_definite(False, "has a clearly negative eigenvalue")
+def _method_error(found: Approximation, trace: float, size: float, settings: Settings, step: int) -> Array:
+    """This is the sketch-powered SVD of √A, so an eigenvalue has twice the error of a singular value."""
+    s, steps = np.sqrt(found.values), settings.power_iterations or 0
+    tail = max(trace - s @ s, 0) + len(found.vectors) * found.shift
+    if step == 0:
+        error = sketch_error(s, tail, size, steps)
+    else:
+        odds = odds_outside(s, tail, size, steps, 1) if step == 1 else 0.0
+        error = krylov_error(np.sqrt(found.ritz), s, tail, odds)
+    return 2 * error * (s > 0)
 
 
-def _require_definite(holds: bool | np.bool_, evidence: str) -> None:
-    if not holds:
-        raise InputError(
-            f"nystrom needs a positive semidefinite matrix, but this one is indefinite: it {evidence}. "
-            "Use svd for any matrix."
-        )
+def _rounding_error(problem: Problem, values: Array) -> Array:
+    shape, dtype = problem.matrix.shape, problem.matrix.working_dtype
+    return 2 * rounding_error(values, noise_level(values[0], problem.total, shape, dtype), shape, dtype)
+
+
+def _frobenius_error(
+    problem: Problem, found: Approximation, errors: Array, probes: Array, S: Embedding
+) -> float:
+    """Return ``‖A − Â‖_F / ‖A‖_F``, given ``probes = SᵀA`` for a few rows that Â does not depend on.
+
+    Its square is ``‖A‖_F² − Σλ²`` once the values have converged, and is less until then.
+    """
+    values = found.values[: problem.request.rank]
+    values = values[values > 0]
+    squared = problem.total - values @ values
+    doubt = values**2 @ (2 * errors[: len(values)] + 20 * epsilon(probes.dtype))
+    if doubt > squared / 5:
+        U = found.vectors[:, : len(values)]
+        U = U / np.linalg.norm(U, axis=0)
+        residual = probes - combine(sketch_columns(Block.whole(U.T), S).T, np.diag(values)) @ adjoint(U)
+        measured = float(np.linalg.norm(residual.astype(double(residual.dtype)))) ** 2
+        beyond = found.values[len(values) :]
+        squared = max(min(measured, squared + 20 * epsilon(probes.dtype) * problem.total), beyond @ beyond)
+    return float(np.sqrt(squared / (problem.total or 1)))
 
 
 def _sketch(request: Request, settings: Settings, key: int) -> LeftSketch:
     n = request.matrix.shape[1]
-    return LeftSketch(
-        Embedding.of(n, settings.sketch_size, settings.nonzeros, key), n, request.matrix.working_dtype
-    )
+    embedding = Embedding.of(n, settings.sketch_size, settings.nonzeros, key)
+    return LeftSketch(embedding, n, request.matrix.working_dtype)
 
 
 def phases(request: Request, settings: Settings) -> list[Phase]:
-    sketch, b = _sketch(request, settings, 0), settings.width
+    sketch, witness, b = _sketch(request, settings, 0), witness_of(request.matrix, 0), settings.width
     n, dtype, l = sketch.columns, sketch.dtype, sketch.embedding.size
-    V = np.broadcast_to(np.zeros((), dtype), (n, b))
+    V, probes = np.broadcast_to(np.zeros((), dtype), (n, b)), witness.state_bytes()
     return [
-        Phase((survey_of(request, settings), sketch, Diagonal()), reads=1),
-        Phase(
-            held=sketch.state_bytes() + 4 * V.nbytes + l**2 * (dtype.itemsize + 3 * double(dtype).itemsize)
-        ),
-        Phase((BackProduct(V, n),), 2 * settings.depth * V.nbytes, reads=1),
-        Phase(held=krylov_bytes(n, settings.depth * b, dtype) + 2 * settings.depth * V.nbytes),
+        Phase((survey_of(request, settings), sketch, witness, Diagonal())),
+        Phase(held=probes + sketch.state_bytes() + 4 * V.nbytes + 4 * l**2 * dtype.itemsize),
+        Phase((BackProduct(V, n),), probes + 2 * settings.depth * V.nbytes),
+        Phase(held=4 * probes + krylov_bytes(n, settings.depth * b, dtype) + 2 * settings.depth * V.nbytes),
     ]

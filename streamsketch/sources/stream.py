@@ -26,6 +26,10 @@ class Layout(NamedTuple):
     sparse: bool
     row_entries: int  # the most that are expected in a row
 
+    @property
+    def columns(self) -> int:
+        return math.prod(self.row_shape)
+
 
 class StreamSource(Source):
     """An iterator, which gives one pass, or a function that returns one for each pass.
@@ -47,11 +51,11 @@ class StreamSource(Source):
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self._rows, *self._first.row_shape
+        return self._rows, self._first.columns
 
     @property
     def chunks(self) -> tuple[int, ...]:  # type: ignore[override]
-        return 1, *self._first.row_shape
+        return 1, self._first.columns
 
     @property
     def dtype(self) -> DType:  # type: ignore[override]
@@ -74,7 +78,7 @@ class StreamSource(Source):
 
     def entries_in(self, extents: tuple[int, ...]) -> int:
         """A true bound for sparse rows too: a block is cut short where they are fuller than expected."""
-        return max(extents[0] * self._first.row_entries, math.prod(extents[1:]))
+        return max(extents[0] * self._first.row_entries, extents[1])
 
     def reader_bytes(self, extents: tuple[int, ...]) -> int:
         # One block in use, one waiting and one being filled. Sparse ones have indices, and parts.
@@ -82,7 +86,7 @@ class StreamSource(Source):
 
     def blocks(self, rows: int) -> Iterator[tuple[Box, Array | Sparse]]:
         """Yield the next pass in blocks of at most ``rows``."""
-        trailing = tuple(slice(0, length) for length in self.shape[1:])
+        columns = slice(0, self._first.columns)
         cursor, start, last = self._next_pass(), 0, None
         while (block := self._take(cursor, rows)) is not None:
             stop = start + block.shape[0]
@@ -91,7 +95,7 @@ class StreamSource(Source):
             if not start:
                 self._require_seen_before("first", block[:1])
             last = block[-1:].copy()
-            yield (slice(start, stop), *trailing), block
+            yield (slice(start, stop), columns), block
             start = stop
         if start != self._rows != UNKNOWN:
             raise _not_repeated(f"{self._rows} rows on one pass and {start} on the next")
@@ -119,7 +123,7 @@ class StreamSource(Source):
             # NumPy pads the header so that the number of rows can grow in place.
             np.lib.format.write_array_header_1_0(file, header | {"shape": (0, *self.shape[1:])})
             for _, block in self.blocks(self._rows_within(block_bytes // 3)):
-                for slab in slabs(block.shape[0], math.prod(block.shape[1:])):
+                for slab in slabs(*block.shape):
                     file.write(_dense(block[slab]).data)
             file.seek(0)
             np.lib.format.write_array_header_1_0(file, header | {"shape": self.shape})
@@ -154,27 +158,28 @@ class StreamSource(Source):
 
     def _take(self, cursor: "_Cursor", rows: int) -> Array | Sparse | None:
         """Return a copy of at most ``rows`` rows, or None at the end."""
-        parts = cursor.parts(rows, self.entries_in((rows, *self._first.row_shape)))
-        block = self._stack(map(self._checked, parts), rows)
+        parts = cursor.parts(rows, self.entries_in((rows, self._first.columns)))
+        block = self._stack(map(self._flattened, parts), rows)
         return block if block.shape[0] else None
 
     def _stack(self, parts: Iterator[Array | Sparse], most: int) -> Array | Sparse:
         """Copy each part before asking for the next, since a solver may reuse its buffer."""
-        shape = self._first.row_shape
+        columns = self._first.columns
         if self._first.sparse:
             from scipy.sparse import csr_array, vstack
 
             copies = [csr_array(part, dtype=self.dtype, copy=True) for part in parts]
-            return vstack(copies, format="csr") if copies else np.zeros((0, *shape))
-        stacked, filled = np.empty((most, *shape), self.dtype), 0
+            return vstack(copies, format="csr") if copies else np.zeros((0, columns))
+        stacked, filled = np.empty((most, columns), self.dtype), 0
         for part in parts:
             stacked[filled : filled + part.shape[0]] = _dense(part)
             filled += part.shape[0]
         return stacked[:filled]
 
-    def _checked(self, block: Array | Sparse) -> Array | Sparse:
+    def _flattened(self, block: Array | Sparse) -> Array | Sparse:
+        """Return a block as a matrix, if it is like the first."""
         shape, first_type = self._first.row_shape, self._first.dtype
-        if block.shape[1:] != shape:
+        if block.shape[1:] not in (shape, (self._first.columns,)):
             raise InputError(
                 f"The iterator began with rows of shape {shape}, then gave rows of shape {block.shape[1:]}. "
                 "Every block needs the same columns."
@@ -186,7 +191,7 @@ class StreamSource(Source):
                 f"The iterator began with {first_type} values, then gave {block.dtype}. "
                 "Give every block one type, with astype."
             )
-        return block
+        return block if block.ndim == 2 else block.reshape(len(block), -1)
 
     def _require_seen_before(self, which: str, row: Array | Sparse) -> None:
         """Catch a function that shuffles or draws afresh, whose passes would not fit together."""
