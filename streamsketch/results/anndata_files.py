@@ -4,13 +4,12 @@ import json
 import os
 import tempfile
 import warnings
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from streamsketch.core.errors import InputError
-from streamsketch.linalg.arrays import slabs
+from streamsketch.core.errors import InputError, require
+from streamsketch.linalg.arrays import Array, slabs
 from streamsketch.results.transaction import transaction
 from streamsketch.sources.conventions.recognition import recognise
 from streamsketch.sources.conventions.single_cell import AnnData
@@ -25,8 +24,9 @@ Elements: TypeAlias = dict[tuple[str, str], Any]
 _SLAB_ENTRIES = 2**20
 
 
-def add_to_file(target: str | os.PathLike[str], make: Callable[[Any, Any], Elements]) -> None:
-    """Add the elements that ``make`` returns for the names of the file's cells and genes."""
+def target_names(target: str | os.PathLike[str]) -> tuple[Array, Array]:
+    """Return the names of a file's cells and genes, or refuse a file that cannot be added to."""
+    require("anndata", "anndata", "write_anndata")
     location = locate(target, None)
     if "://" in location.name:
         raise InputError(f"{location.name} cannot be changed safely from afar. Write to a local copy.")
@@ -39,14 +39,15 @@ def add_to_file(target: str | os.PathLike[str], make: Callable[[Any, Any], Eleme
             raise InputError(
                 f"{location.name} has the layout from before anndata 0.7. Read it with anndata, and pass the object."
             )
-    elements, path = make(cells, genes), Path(location.name).resolve()
+    if isinstance(container, ZarrStore) and location.file_size() is not None:
+        raise InputError(f"{location.name} is a zip, which cannot be changed in place. Unzip it first.")
+    return cells, genes
+
+
+def add_to_file(target: str | os.PathLike[str], elements: Elements) -> None:
+    path = Path(locate(target, None).name).resolve()
     with explained_failure(f"add to {path}"):
-        if path.is_dir():
-            _add_to_zarr(path, elements)
-        elif isinstance(container, ZarrStore):
-            raise InputError(f"{path} is a zip, which cannot be changed in place. Unzip it first.")
-        else:
-            _add_to_hdf5(path, elements)
+        (_add_to_zarr if path.is_dir() else _add_to_hdf5)(path, elements)
 
 
 def _add_to_hdf5(path: Path, elements: Elements) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from streamsketch.core.errors import InputError, require
 from streamsketch.core.labels import Side
 from streamsketch.linalg.arrays import Array, DType
-from streamsketch.results.anndata_files import Elements, add_to_file
+from streamsketch.results.anndata_files import Elements, add_to_file, target_names
 
 _ABSENT = -1
 
@@ -19,7 +19,7 @@ def write_anndata(result: Any, target: Any) -> None:
     if result.scores is None:
         raise InputError("This result has no scores to write. Compute it without compute_u=False.")
     if isinstance(target, str | os.PathLike):
-        add_to_file(target, lambda cells, genes: _elements(result, cells, genes))
+        add_to_file(target, _elements(result, *target_names(target)))
     elif isinstance(target, anndata.AnnData):
         for (group, name), value in _elements(result, target.obs_names, target.var_names).items():
             getattr(target, group)[name] = value if isinstance(value, dict) else value[:]

@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -16,8 +16,8 @@ from streamsketch.linalg.arrays import Array, DType
 from streamsketch.sources.codecs import Codecs, Decoder, Workspace
 from streamsketch.sources.described import Described
 from streamsketch.sources.faults import absent_chunk, damaged
-from streamsketch.sources.pieces import SLAB_BYTES, Index, Piece, overlaps, runs
-from streamsketch.sources.stores.base import BYTE, Blob, Extent, Fetcher, Store
+from streamsketch.sources.pieces import SLAB_BYTES, Index, Piece, Run, groups, raw_parts, runs
+from streamsketch.sources.stores.base import BYTE, Blob, Extent, Fetcher, MemoryBlob, Store
 
 T = TypeVar("T")
 
@@ -25,6 +25,7 @@ T = TypeVar("T")
 Locator: TypeAlias = Callable[[Sequence[Index]], Sequence[tuple[Extent, Decoder] | None]]
 
 _BATCH = 256  # chunks requested at once
+_GROUP_BYTES = 2**19  # smaller chunks are decoded and placed together, this much at a time
 _BOOKKEEPING_BYTES = 2**19
 _REMOTE_WHOLE_BYTES = 2**24  # a remote raw chunk up to this size is not worth several requests
 
@@ -62,6 +63,11 @@ class Layout:
     def logical(self, stored: tuple[T, ...]) -> tuple[T, ...]:
         return tuple(stored[self.order.index(axis)] for axis in range(len(stored))) if self.order else stored
 
+    def indices(self, stored: tuple[range, ...]) -> list[Index]:
+        """Return the positions of a grid of chunks, in the order of storage."""
+        grid = itertools.product(*stored)
+        return list(map(self.logical, grid) if self.order else grid)
+
 
 class ChunkedSource(Described):
     """An array whose chunks are extents of a store. Its reader accepts any box, aligned or not."""
@@ -78,6 +84,8 @@ class ChunkedSource(Described):
         if self.cuttable:
             self.chunks = layout.logical(contiguous_chunks(layout.stored(layout.chunk_shape), self.dtype))
         self.chunks = tuple(max(min(c, n), 1) for c, n in zip(self.chunks, self.shape, strict=True))
+        alone = self.cuttable or store.prefetches  # such a store joins its own requests
+        self.group_size = 1 if alone else min(max(_GROUP_BYTES // layout.chunk_bytes, 1), _BATCH)
 
     @abstractmethod
     def locator(self, fetcher: Fetcher) -> Locator: ...
@@ -107,7 +115,9 @@ class ChunkedSource(Described):
         # A network library holds a reply twice while it joins the packets.
         copies = 2 if self.remote else self.store.prefetches
         fetched = copies * min(whole_chunks, _BATCH * layout.chunk_bytes)
-        return result + fetched + layout.decoder.workspace_bytes(layout.chunk_bytes) + _BOOKKEEPING_BYTES
+        grouped = 2 * min(whole_chunks, (self.group_size - 1) * layout.chunk_bytes)  # stored and decoded
+        decoding = layout.decoder.workspace_bytes(layout.chunk_bytes)
+        return result + fetched + grouped + decoding + _BOOKKEEPING_BYTES
 
 
 class _ChunkReader(Reader):
@@ -118,24 +128,21 @@ class _ChunkReader(Reader):
         self._locate = source.locator(self._fetcher)
         self._result, self._scratch, self._workspace = Buffer(), Buffer(), Workspace()
         # The chunk in `_scratch`: the next box of a sparse matrix usually starts inside it.
-        self._held: tuple[Extent, Array] | None = None
+        self._held: tuple[list[Run], Array] | None = None
 
     def read(self, box: Box) -> Array:
         layout = self._layout
         wanted = layout.stored(box)
         padded = self._padded(wanted)
         values = self._result.array(box_shape(padded), layout.dtype)
-        for pieces in _batches(self._pieces(padded, values)):
-            absent = []
-            for piece, blob in zip(pieces, self._fetcher.fetch([p.extent for p in pieces]), strict=True):
-                if blob is None:
-                    absent.append(piece)
-                else:
-                    self._place(piece, blob)
-            if absent:
+        for pieces in self._batches(self._pieces(padded, values)):
+            blobs = self._fetcher.fetch([run.extent for piece in pieces for run in piece.runs])
+            absent = [(piece, number) for piece in pieces for number in self._place(piece, blobs)]
+            # A chunk that was located, but is not there, may mean that the whole store has gone.
+            if len(absent) > sum(len(p.chunks) - sum(len(run.sizes) for run in p.runs) for p in pieces):
                 self._source.confirm_absence()
-            for piece in absent:
-                self._fill(piece.chunk, piece.target, piece.leading)
+            for piece, number in absent:
+                self._fill(piece, number)
         values = values[: wanted[0].stop - wanted[0].start]
         return values.transpose(np.argsort(layout.order)) if layout.order else values
 
@@ -151,44 +158,63 @@ class _ChunkReader(Reader):
         return box
 
     def _pieces(self, box: Box, values: Array) -> Iterator[Piece]:
-        for cells in _batches(overlaps(box, self._chunk_shape)):
-            chunks = [self._layout.logical(index) for index, _, _ in cells]
-            for chunk, (_, within, place), found in zip(chunks, cells, self._locate(chunks), strict=True):
-                leading = not any([side.start for side in within])  # noqa: C419
-                if found is None:
-                    self._fill(chunk, values[place], leading)
-                elif self._held and self._held[0] == found[0]:
-                    values[place] = self._held[1][within]
+        for batch in self._batches(groups(box, self._chunk_shape, self._source.group_size)):
+            members = [self._layout.indices(group.numbers) for group in batch]
+            located = iter(self._locate(list(itertools.chain(*members))))
+            for group, chunks in zip(batch, members, strict=True):
+                found = runs(list(itertools.islice(located, len(chunks))))
+                leading = not any(side.start for side in group.within)
+                piece = Piece(chunks, found, self._chunk_shape, group.within, group.cells(values), leading)
+                if self._held and self._held[0] == found and len(chunks) == 1:
+                    piece.cells[...] = self._held[1][..., *piece.within]
                 else:
-                    piece = Piece(chunk, *found, self._chunk_shape, within, values[place], leading)
-                    yield from runs(piece) if self._source.cuttable else (piece,)
+                    yield from raw_parts(piece) if self._source.cuttable and found else (piece,)
 
-    def _place(self, piece: Piece, blob: Blob) -> None:
-        target = piece.target
-        in_place = target.shape == piece.shape and target.flags.c_contiguous
+    def _place(self, piece: Piece, blobs: Iterator[Blob | None]) -> set[int]:
+        """Decode a piece from its share of ``blobs``. Return the numbers of its absent chunks."""
+        cells, absent = piece.cells, set(range(len(piece.chunks)))
+        if not piece.runs:
+            return absent
+        shape = cells.shape[: -len(piece.shape)] + piece.shape
+        in_place = cells.shape == shape and cells.flags.c_contiguous
         if not in_place:
             self._held = None
-        decoded = target if in_place else self._scratch.array(piece.shape, target.dtype)
+        decoded = cells if in_place else self._scratch.array(shape, cells.dtype)
+        slots = decoded.reshape(len(piece.chunks), -1).view(BYTE)
+        for run, blob in zip(piece.runs, blobs, strict=False):
+            if blob is not None:
+                self._decode(
+                    run, blob, slots[run.first : run.first + len(run.sizes)], piece.chunks[run.first]
+                )
+                absent.difference_update(range(run.first, run.first + len(run.sizes)))
+        if not in_place and len(absent) < len(piece.chunks):
+            cells[...] = decoded[..., *piece.within]
+            if len(piece.chunks) == 1 and not self._source.cuttable:
+                self._held = piece.runs, decoded
+        return absent
+
+    def _decode(self, run: Run, blob: Blob, slots: Array, chunk: Index) -> None:
         try:
-            piece.decoder.decode(blob, decoded.reshape(-1).view(BYTE), self._workspace)
+            if len(slots) == 1 or run.decoder.raw:
+                run.decoder.decode(blob, slots.reshape(-1), self._workspace)
+            else:
+                stored, start = blob.view(self._workspace.stored), 0
+                for slot, size in zip(slots, run.sizes, strict=True):
+                    run.decoder.decode(MemoryBlob(stored[start : start + size]), slot, self._workspace)
+                    start += size
         except (StreamsketchError, MemoryError, ImportError):
             raise
         except Exception as error:  # every codec library has its own
-            raise damaged(self._source.name, f"chunk {piece.chunk} cannot be read: {error}") from error
+            which = f"chunk {chunk}" + f", or one of the next {len(slots) - 1}," * (len(slots) > 1)
+            raise damaged(self._source.name, f"{which} cannot be read: {error}") from error
         self.bytes_read += blob.size
-        if not in_place:
-            target[...] = decoded[piece.within]
-            if not self._source.cuttable:
-                self._held = piece.extent, decoded
 
-    def _fill(self, chunk: Index, target: Array, leading: bool) -> None:
+    def _fill(self, piece: Piece, number: int) -> None:
         if self._source.strict or self._layout.fill is None:
-            raise absent_chunk(self._source.name, chunk, self._source.strict)
-        target[...] = self._layout.fill
-        self.missing_chunks += leading
+            raise absent_chunk(self._source.name, piece.chunks[number], self._source.strict)
+        piece.cells[np.unravel_index(number, piece.cells.shape[: -len(piece.shape)])] = self._layout.fill
+        self.missing_chunks += piece.leading
 
-
-def _batches(items: Iterable[T]) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(itertools.islice(remaining, _BATCH)):
-        yield batch
+    def _batches(self, items: Iterator[T]) -> Iterator[list[T]]:
+        while batch := list(itertools.islice(items, _BATCH // self._source.group_size)):
+            yield batch

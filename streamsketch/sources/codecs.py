@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
+import deflate
 import numpy as np
 
 from streamsketch.core.buffer import Buffer
@@ -13,8 +14,8 @@ from streamsketch.linalg.arrays import Array
 from streamsketch.linalg.kernels import compiled
 from streamsketch.sources.stores.base import BYTE, Blob, DamageError, MemoryBlob
 
-_STAGES = {"shuffle": 0, "zstd": 1, "zlib": 1, "gzip": 1, "blosc": 1, "crc32c": 2, "fletcher32": 2}
-_SIP = 2**20  # larger chunks are decompressed as they are read, this much at a time
+_STAGES = {"shuffle": 0, "zstd": 1, "zlib": 1, "gzip": 1, "blosc": 1, "lzf": 1, "crc32c": 2, "fletcher32": 2}
+_SIP = 2**20  # larger zstd chunks are decompressed as they are read, this much at a time
 _ZSTD_WINDOW = 2**23  # at levels up to 19
 
 
@@ -86,7 +87,7 @@ class Codecs(Decoder):
             window = chunk_bytes if self.level > 19 else min(chunk_bytes, _ZSTD_WINDOW)
             total += min(stored, _SIP) + (window if stored > _SIP else 0) + 2**19
         elif compressor:
-            total += 4 * min(stored, _SIP) + 2**17
+            total += stored + chunk_bytes + 2**17
         return total
 
     @functools.cached_property
@@ -113,7 +114,7 @@ def _copy(blob: Blob, out: Array, workspace: Workspace) -> int:
 
 
 def _zstd(blob: Blob, out: Array, workspace: Workspace) -> int:
-    source = _Sips(blob, workspace.stored)
+    source = _Sips(blob, workspace.stored) if blob.size > _SIP else blob.view(workspace.stored).data
     reader = workspace.zstd.stream_reader(source, _SIP, read_across_frames=True, closefd=False)
     size = 0
     while size < out.size and (count := reader.readinto(out[size:])):
@@ -122,20 +123,14 @@ def _zstd(blob: Blob, out: Array, workspace: Workspace) -> int:
 
 
 def _inflate(blob: Blob, out: Array, workspace: Workspace, *, gzip: bool) -> int:
-    from isal import igzip_lib
+    inflate = deflate.gzip_decompress if gzip else deflate.zlib_decompress
+    values = inflate(blob.view(workspace.stored).data, out.size)
+    out.data[: len(values)] = values
+    return len(values)
 
-    inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP if gzip else igzip_lib.DECOMP_ZLIB)
-    source, size = _Sips(blob, workspace.stored), 0
-    while not inflater.eof:
-        data = source.read(_SIP) if inflater.needs_input else b""
-        values = np.frombuffer(inflater.decompress(data, min(_SIP, out.size - size + 1)), BYTE)
-        if size + values.size > out.size:
-            return size + values.size
-        if not (len(data) or values.size or inflater.eof) and source.exhausted:
-            raise DamageError("it is cut short")
-        out[size : size + values.size] = values
-        size += values.size
-    return size
+
+def _lzf(blob: Blob, out: Array, workspace: Workspace) -> int:
+    return _expand_lzf(blob.view(workspace.stored), out)
 
 
 def _blosc(blob: Blob, out: Array, workspace: Workspace) -> int:
@@ -156,6 +151,7 @@ _DECOMPRESSORS: dict[str, Any] = {
     "zlib": functools.partial(_inflate, gzip=False),
     "gzip": functools.partial(_inflate, gzip=True),
     "blosc": _blosc,
+    "lzf": _lzf,
 }
 
 
@@ -165,16 +161,37 @@ class _Sips:
     def __init__(self, blob: Blob, buffer: Buffer) -> None:
         self._blob, self._buffer, self._position = blob, buffer, 0
 
-    @property
-    def exhausted(self) -> bool:
-        return self._position == self._blob.size
-
     def read(self, size: int) -> Any:
-        if self.exhausted:
+        if self._position == self._blob.size:
             return b""
         data = self._blob.view(self._buffer, self._position, size)
         self._position += data.size
         return data
+
+
+@compiled
+def _expand_lzf(data: Array, out: Array) -> int:
+    """Undo h5py's own compressor, which no library offers without the GIL. Bad data gives a wrong size."""
+    read = size = 0
+    while read + 1 < len(data):
+        length, low = divmod(np.int64(data[read]), 32)
+        if not length:  # literal bytes follow
+            source, start, length = data, read + 1, low + 1
+            read += 1 + length
+        else:  # earlier output repeats
+            if length == 7 and read + 2 < len(data):
+                read += 1
+                length += data[read]
+            source, start, length = out, size - 256 * low - data[read + 1] - 1, length + 2
+            read += 2
+        if start < 0 or read > len(data):
+            return -1
+        if size + length > len(out):
+            return size + length
+        for i in range(length):
+            out[np.uint64(size + i)] = source[np.uint64(start + i)]
+        size += length
+    return size
 
 
 @compiled

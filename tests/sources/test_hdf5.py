@@ -20,10 +20,11 @@ DIRECT = {
     "gzip": {"compression": "gzip"},
     "shuffle": {"shuffle": True},
     "all three": {"compression": "gzip", "shuffle": True, "fletcher32": True},
+    "lzf": {"compression": "lzf", "shuffle": True},
     "zstd": dict(hdf5plugin.Zstd()),
     "blosc": dict(hdf5plugin.Blosc()),
 }
-THROUGH_H5PY = {"lzf": {"compression": "lzf"}, "bitshuffle": dict(hdf5plugin.Bitshuffle())}
+THROUGH_H5PY = {"bitshuffle": dict(hdf5plugin.Bitshuffle())}
 
 
 def write(path="a.h5", data=A, userblock_size=None, **options):
@@ -45,6 +46,36 @@ def write_virtual():
 def test_layouts(layout, user_block):
     write(userblock_size=user_block, **(DIRECT | THROUGH_H5PY)[layout])
     assert isinstance(assert_reads(A, "a.h5"), ChunkedSource) == (layout in DIRECT)
+
+
+@pytest.mark.parametrize("compression", [None, "gzip", "lzf"])
+@pytest.mark.parametrize("chunks", [(1, 300), (1, 100), (7, 11), (400, 300)])
+def test_many_small_chunks_with_gaps_and_repeats(chunks, compression):
+    values = np.repeat(numbers((700, 30), "i2"), 10, axis=1)
+    values[100:300], values[400:500] = 5, numbers((100, 300), "i2") * 300  # long matches, and none
+    with h5py.File("a.h5", "w") as file:
+        dataset = file.create_dataset(
+            "a", values.shape, "i2", chunks=chunks, compression=compression, fillvalue=5
+        )
+        dataset[300:], dataset[:100] = values[300:], values[:100]
+        stored, written = dataset.id.get_storage_size(), dataset.id.get_num_chunks()
+    found, reader = scan(assert_reads(values, "a.h5"), group=1000)
+    np.testing.assert_array_equal(found, values)
+    assert (reader.bytes_read, reader.missing_chunks + written) == (
+        stored,
+        -(-700 // chunks[0]) * -(-300 // chunks[1]),
+    )
+
+
+@pytest.mark.parametrize(
+    "data", [b"\x1f\1", b"\0\1\xe0\xff\0\xe0\xff\0", b"\0\1\x3f\xff", b"\0\1\xe0", b"\0\1"]
+)
+def test_damaged_lzf(data):
+    write(compression="lzf")
+    with h5py.File("a.h5", "r+") as file:
+        file["group/a"].id.write_direct_chunk((10, 8), data)
+    with pytest.raises(InputError, match="damaged"):
+        read("a.h5")
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "i2", ">f4", "f2", "f8", "c16", "g"])

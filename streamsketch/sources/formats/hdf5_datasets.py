@@ -19,7 +19,7 @@ from streamsketch.sources.formats.hdf5_library import LibrarySource, value_dtype
 from streamsketch.sources.pieces import Index
 from streamsketch.sources.stores.base import Extent, Fetcher
 
-_FILTERS = {1: "zlib", 2: "shuffle", 3: "fletcher32", 32001: "blosc", 32015: "zstd"}
+_FILTERS = {1: "zlib", 2: "shuffle", 3: "fletcher32", 32000: "lzf", 32001: "blosc", 32015: "zstd"}
 # Older libraries list chunks slowly, or leave the user block out of their addresses.
 _LISTS_CHUNKS = h5py.version.hdf5_version_tuple >= (1, 14, 4)
 _INDEXING = threading.Lock()

@@ -19,7 +19,7 @@ from streamsketch.sources.described import Described
 from streamsketch.sources.faults import absent_chunk, changed, damaged
 from streamsketch.sources.fingerprints import digest, digest_ends
 from streamsketch.sources.formats.hdf5_files import Hdf5File, StoredFile
-from streamsketch.sources.pieces import overlaps
+from streamsketch.sources.pieces import groups
 from streamsketch.sources.stores.local import LocalStore
 
 _CACHE_BYTES = 2**23  # HDF5's own caches
@@ -94,7 +94,8 @@ class _LibraryReader(Reader):
     def _count(self, box: Box, size: int) -> None:
         dataset = self._dataset
         if dataset.chunks:
-            for chunk, within, _ in overlaps(box, dataset.chunks):
+            for numbers, within, _ in groups(box, dataset.chunks, 1):
+                chunk = tuple(each.start for each in numbers)
                 corner = tuple(number * side for number, side in zip(chunk, dataset.chunks, strict=True))
                 stored = dataset.id.get_chunk_info_by_coord(corner).size
                 self._record(chunk, stored, within)

@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from isal import isal_zlib
+import deflate
 
 from streamsketch.core.buffer import Buffer
 from streamsketch.core.errors import InputError
@@ -79,7 +79,7 @@ def _directory(archive: Location) -> dict[str, _Member]:
 class _ZipFetcher(Fetcher):
     def __init__(self, archive: Location, members: dict[str, _Member]) -> None:
         self._archive, self._members, self._fetcher = archive, members, archive.open()
-        self._inflated: dict[str, bytes] = {}
+        self._inflated: dict[str, bytearray] = {}
 
     def fetch(self, extents: Sequence[Extent]) -> Iterator[Blob | None]:
         starts = self._starts({extent.key for extent in extents} & self._members.keys())
@@ -112,15 +112,15 @@ class _ZipFetcher(Fetcher):
             starts[key] = self._members[key].header + _HEADER.size + sum(_HEADER.unpack(header)[1:])
         return starts
 
-    def _inflate(self, key: str, start: int) -> bytes:
+    def _inflate(self, key: str, start: int) -> bytearray:
         if key not in self._inflated:  # a shard is asked for again and again
             self._inflated.clear()
             member = self._members[key]
             blob = self._present(next(self._fetcher.fetch([Extent("", start, member.stored_size)])))
             name = join(self._archive.name, key)
             with parsing(name):
-                data = isal_zlib.decompress(blob.view(Buffer()).data, -15, max(member.size, 1))
-            if isal_zlib.crc32(data) != member.checksum:
+                data = deflate.deflate_decompress(blob.view(Buffer()).data, member.size)
+            if deflate.crc32(data) != member.checksum:
                 raise damaged(name, "its checksum is wrong")
             self._inflated[key] = data
         return self._inflated[key]
