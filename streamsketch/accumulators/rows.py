@@ -65,7 +65,7 @@ class Product(PanelAccumulator):
     def start(self) -> dict[str, Array]:
         wide, width = double(self.V.dtype), self.V.shape[1]
         state = {"gram": np.zeros((width, width), wide)} if self.gram else {}
-        return state | ({"H": np.zeros(self.V.shape, wide)} if self.fused else {})
+        return state | ({"H": np.zeros(self.V.shape, wide, order="F")} if self.fused else {})
 
     def add(self, state: State, block: Block) -> None:
         Y = block.times(self.V[block.columns])
@@ -107,7 +107,7 @@ class BackProduct(Accumulator):
     unit: float = 1.0
 
     def start(self) -> dict[str, Array]:
-        return {"H": np.zeros((self.columns, self.Y.shape[1]), double(self.Y.dtype))}
+        return {"H": np.zeros((self.columns, self.Y.shape[1]), double(self.Y.dtype), order="F")}
 
     def add(self, state: State, block: Block) -> None:
         _add_back(state, block, self.Y[block.rows])

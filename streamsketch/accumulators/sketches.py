@@ -31,8 +31,10 @@ class LeftSketch(Accumulator):
             with state.lock():
                 state["Z"][:, block.columns] += product
         elif block.sparse:
-            with state.lock():
-                block.add_sketch(buckets, signs, state["Z"], block.columns, slice(0, block.shape[1]))
+            for t in range(self.embedding.nonzeros):  # each has its own share of the rows of Z
+                share = buckets[:, t : t + 1].copy(), signs[:, t : t + 1].copy()
+                with state.lock(t):
+                    block.add_sketch(*share, state["Z"], block.columns, slice(0, block.shape[1]))
         else:
             (low, high), width = bounds(block.columns), self._stripe_width
             for stripe in range(low // width, -(-high // width)):

@@ -172,8 +172,8 @@ class Survey(Accumulator):
                 column = as_array(columns)[mixed.argmax()]
                 raise InputError(
                     f"The matrix has a NaN or fill value at row {state['last_hole'][column]}, column {column}, "
-                    'but values elsewhere in that column. Pass missing="mean" to fill such gaps with the '
-                    'column mean, or missing="drop" to leave those columns out.'
+                    "but values elsewhere in that column. svd and pca can fill such gaps with the column mean "
+                    '(missing="mean"), or leave those columns out (missing="drop").'
                 )
 
     def _summarize(

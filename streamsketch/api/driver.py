@@ -4,6 +4,7 @@ import hashlib
 import math
 from contextlib import suppress
 from dataclasses import asdict, replace
+from numbers import Real
 from typing import get_args
 
 from streamsketch.core.errors import BudgetError, InputError
@@ -16,7 +17,7 @@ from streamsketch.methods.catalogue import SOLVERS
 from streamsketch.methods.solution import Solution
 from streamsketch.planning.plan import Plan
 from streamsketch.planning.planner import Limits, make_plan
-from streamsketch.planning.widths import Choices, basis_widths, sketch_sizes
+from streamsketch.planning.widths import Choices, basis_widths, usual_size
 from streamsketch.sources.stream import StreamSource
 
 FIRST_RANK = 128  # tried first for `energy`
@@ -35,23 +36,24 @@ def checked_request(
 ) -> Request:
     if (rank is None) == (energy is None):
         raise InputError("Give either rank, the number of components, or energy, such as energy=0.99.")
-    if energy is not None and not 0 < energy <= 1:
+    if energy is not None and not (isinstance(energy, Real) and 0 < energy <= 1):
         raise InputError(f"energy is a share of the squared norm, above 0 and at most 1, not {energy!r}.")
-    if not tol > 0:
+    if not (isinstance(tol, Real) and tol > 0):
         raise InputError(f"tol must be a positive relative error, such as 1e-2, not {tol!r}.")
     if treatment.missing not in get_args(Missing):
         raise InputError(f'missing must be "error", "mean" or "drop", not {treatment.missing!r}.')
     rank = FIRST_RANK if rank is None else whole_number("rank", rank)
-    if session.single_pass and (choices.method == "classic" or (choices.method == "sample" and compute_u)):
+    if session.single_pass and (reason := _second_pass_reason(choices, compute_u, treatment)):
         raise BudgetError(
-            f'method="{choices.method}" needs a second pass, but an iterator gives one. Pass a function '
-            'that returns the iterator, or use method="auto". No data was read.'
+            f"{reason} needs a second pass, but an iterator gives one. Pass a function that returns "
+            "the iterator, or leave out method and sketch_size. No data was read."
         )
     matrix = session.matrix
     (m, n), short_side = matrix.shape, _short_side(matrix.shape)
     if energy is None and rank > short_side:
         raise InputError(
-            f"rank {rank} is above the smaller side of a {'?' if m == UNKNOWN else m} x {n} matrix. Use at most {short_side}."
+            f"rank {rank} is above the smaller side of a {'?' if m == UNKNOWN else m} x {n} matrix. "
+            f"Use at most {short_side}."
         )
     if energy is None and rank > (choices.sketch_size or rank):
         raise InputError(
@@ -62,6 +64,20 @@ def checked_request(
     return Request(
         matrix, min(rank, short_side, choices.sketch_size or rank), energy, tol, compute_u, treatment
     )
+
+
+def _second_pass_reason(choices: Choices, compute_u: bool, treatment: Treatment) -> str | None:
+    if _may_copy(choices):
+        return None
+    if treatment.missing == "mean" or (treatment.reweights and choices.method in ("auto", "sketch")):
+        return "scale=True" if treatment.scale else f'missing="{treatment.missing}"'
+    if choices.method == "classic" or (compute_u and choices.method in ("sample", "exact")):
+        return f'method="{choices.method}"'
+    return None
+
+
+def _may_copy(choices: Choices) -> bool:
+    return choices.method in ("auto", "exact") and not choices.sketch_size
 
 
 def plan_for(session: Session, request: Request, choices: Choices) -> Plan:
@@ -85,14 +101,14 @@ def start(session: Session, request: Request, choices: Choices) -> tuple[Request
     if plan:
         session.resume(_call(request, plan.settings))
     matrix = replace(request.matrix, steps=session.without_normalization(read=True).steps)
-    if limit := _copy_limit(session, request, choices):
-        if copy := session.keep_copy(matrix, limit, _should_spool(session, request, choices)):
-            matrix, plan = replace(copy, precision=matrix.precision), None
-            request = replace(request, rank=min(request.rank, *matrix.shape)) if request.energy else request
-            if request.rank > min(matrix.shape):
-                raise InputError(
-                    f"rank {request.rank} is above the {matrix.shape[0]} rows that the iterator gave."
-                )
+    limit = _copy_limit(session, request, choices)
+    if limit and (copy := session.keep_copy(matrix, limit, _should_spool(session, request, choices))):
+        matrix, plan = replace(copy, precision=matrix.precision), None
+        if request.rank > min(matrix.shape) and request.energy is None:
+            raise InputError(
+                f"rank {request.rank} is above the {matrix.shape[0]} rows that the iterator gave."
+            )
+        request = replace(request, rank=min(request.rank, *matrix.shape))
     request = replace(request, matrix=matrix)
     plan = plan or _make_plan(request, choices, _limits(session))
     return replace(request, rank=plan.rank), plan.settings
@@ -146,7 +162,7 @@ def _limits(session: Session) -> Limits:
 
 def _copy_limit(session: Session, request: Request, choices: Choices) -> int:
     """Return the size up to which the only pass is best spent on a copy: that of the sketch it replaces."""
-    if session.pass_limit != 1 or choices.method not in ("auto", "exact") or choices.sketch_size:
+    if session.pass_limit != 1 or not _may_copy(choices):
         return 0
     if not session.single_pass and session.source.in_memory is False and not request.compute_u:
         return 0
@@ -159,7 +175,7 @@ def _should_spool(session: Session, request: Request, choices: Choices) -> bool:
     try:
         settings = _make_plan(request, choices, _limits(session)).settings
     except BudgetError:
-        return request.matrix.shape[1] <= size or session.destination is not None
+        return True
     if settings.method == "exact":
         return False
     return request.matrix.shape[1] <= size or (
@@ -168,7 +184,7 @@ def _should_spool(session: Session, request: Request, choices: Choices) -> bool:
 
 
 def _sketch_size(request: Request, choices: Choices) -> int:
-    return sketch_sizes(basis_widths(request.rank, request.matrix.shape[1], choices)[0], UNKNOWN, choices)[0]
+    return usual_size(basis_widths(request.rank, request.matrix.shape[1], choices)[0])
 
 
 def _row_bytes(request: Request) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from streamsketch.core.buffer import Buffer
 from streamsketch.core.positions import Positions, as_array, overlap
 from streamsketch.linalg import kernels
-from streamsketch.linalg.arrays import Array, DType, Sparse, adjoint, double, slabs, spans
+from streamsketch.linalg.arrays import Array, DType, Sparse, adjoint, double, slabs, spans, times_thin
 
 # Below this density a sparse product beats BLAS on the same rows made dense.
 SPARSE_GRAM_DENSITY = 0.015
@@ -80,8 +80,7 @@ class Block:
     def times(self, V: Array) -> Array:
         """Return ``block @ V``, where ``V`` has one row per column of the block."""
         if not self.sparse:
-            product: Array = self.data @ V
-            return product
+            return times_thin(self.data, V)
         product = np.zeros((self.shape[0], V.shape[1]), self.dtype)
         kernel = kernels.gather_lines if self.by_row else kernels.scatter_lines
         kernel(*self._compressed(), np.ascontiguousarray(V, self.dtype), product)
@@ -115,8 +114,9 @@ class Block:
             if self.offset is not None:
                 left = np.zeros((len(out), self.offset[0].shape[1]), self.dtype)
                 kernels.sketch_dense(self.offset[0], buckets, signs, 0, left.shape[1], left, 0)
-                for slab in slabs(len(out), self.shape[1]):
-                    out[slab, targets] -= left[slab] @ self.offset[1].T
+                first, stop = buckets.min(), buckets.max() + 1  # other threads may hold the other rows
+                for slab in slabs(stop - first, self.shape[1]):
+                    out[first:stop][slab, targets] -= left[first:stop][slab] @ self.offset[1].T
         elif not isinstance(targets, slice):
             gathered = np.zeros((len(out), len(targets)), out.dtype)
             self.add_sketch(buckets, signs, gathered, slice(0, len(targets)), local)

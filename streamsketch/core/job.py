@@ -40,6 +40,11 @@ class Request:
     compute_u: bool = True
     treatment: Treatment = Treatment()
 
+    @property
+    def wants_scores(self) -> bool:
+        """Whether the left factor must equal ``A V`` to rounding, as the scores of PCA do."""
+        return self.treatment.centre and self.compute_u
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -52,6 +57,7 @@ class Settings:
     sketch_size: int = 0  # l
     nonzeros: int = 0
     power_iterations: int | None = None
+    narrows: bool = False  # b may shrink once the sketch has shown the spectrum
     depth: int = 1  # blocks of b vectors that refinement may keep
     precise: bool = False  # the exact method resolves small values at the first attempt
     room: float = math.inf  # bytes for factors along the long side; more goes to disk
@@ -63,14 +69,10 @@ class Settings:
 
 @dataclass(frozen=True)
 class Phase:
-    """A pass or a step in memory, as the planner costs it."""
+    """A pass or a step in memory, as the planner budgets for it."""
 
     accumulators: tuple[Accumulator, ...] = ()
     held: float = 0  # bytes alive beside the accumulators'
-    reads: float = 0  # how often the data is expected to be read for it
-    products: float = 0  # vectors by which the data is multiplied
-    flops: float = 0  # other work, at the speed of a large matrix product
-    long_flops: float = 0  # the same, for each row
 
 
 class Job(Protocol):

@@ -1,5 +1,6 @@
 """Numbers of bytes, as people write them."""
 
+import math
 from numbers import Real
 
 from streamsketch.core.errors import InputError
@@ -28,3 +29,8 @@ def format_size(size: float) -> str:
     from humanfriendly import format_size as format_binary
 
     return str(format_binary(int(size), binary=True))
+
+
+def quoted_size(size: float) -> str:
+    """Return a little more than ``size``, as a user would type it."""
+    return f'"{math.ceil(1.02 * size / MiB)}MiB"'

@@ -48,6 +48,7 @@ class Source(ABC):
     remote = False  # requests have latency, so larger boxes pay
     in_memory = False  # the values live in this process, so a cluster must be sent them
     column_major = False  # the first axis is the contiguous one
+    symmetric = False  # equal to its transpose, so a pass may read each mirrored pair of boxes once
     paths: tuple[str, ...] = ()  # what it reads, which no output may replace
 
     @abstractmethod

@@ -4,8 +4,11 @@ import threading
 import time
 from dataclasses import dataclass
 
+import numpy as np
+
 from streamsketch.core.sizes import format_size
 from streamsketch.engine.threads import Tally
+from streamsketch.linalg.kernels import sum_of_squares
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,12 @@ class Meter:
 
         self.passes = self.bytes_read = self.missing_chunks = 0
         self._began, self._process = time.perf_counter(), psutil.Process()
-        self._before, self._peak = self._process.memory_info().rss, 0
+        self._before = self._peak = 0
         self._stopped = threading.Event()
 
     def start(self) -> None:
+        sum_of_squares(np.zeros(1, np.float32))  # loads the compiler, which is a library and not our use
+        self._before = self._process.memory_info().rss
         threading.Thread(target=self._watch, name="streamsketch-meter", daemon=True).start()
 
     def stop(self) -> None:

@@ -17,7 +17,8 @@ from streamsketch.core.accumulator import Accumulator, State
 from streamsketch.core.block import Block
 from streamsketch.core.errors import BudgetError, InputError
 from streamsketch.core.matrix import Matrix
-from streamsketch.core.panel import Shelf
+from streamsketch.core.panel import Panel, Shelf
+from streamsketch.core.product import ProductSource
 from streamsketch.core.sizes import format_size, parse_size
 from streamsketch.core.source import LazySource, Source
 from streamsketch.core.steps import NormalizeRows, Weight, digest
@@ -87,9 +88,9 @@ class Session:
         self._shelves, self._cleanup = itertools.count(), ExitStack()
 
     def __enter__(self) -> Self:
+        self._cleanup.enter_context(blas_threads(self.threads, self.matrix))
         self.meter.start()
         self._cleanup.callback(self.meter.stop)
-        self._cleanup.enter_context(blas_threads(self.threads))
         if self.destination:
             self._cleanup.callback(self.destination.scratch.remove)
         return self
@@ -115,14 +116,16 @@ class Session:
     def resume(self, call: Mapping[str, Any]) -> None:
         """Open the checkpoint, if there is one, for a call whose answer also depends on ``call``."""
         folder, matrix = self.options.get("checkpoint"), self.matrix
-        if folder is not None and self.checkpoint is None:
+        reads_data = not isinstance(self.source, Panel | ProductSource)
+        if folder is not None and self.checkpoint is None and reads_data:
             steps = [[flipped, digest(step)] for step, flipped in matrix.steps]
             data = {
                 "data": self.fingerprint,
                 "shape": matrix.shape,
                 "preprocessing": [matrix.row_axes, steps],
             }
-            self.checkpoint = Checkpoint(folder, {**data, "seed": self.seed, **call})
+            self.checkpoint = Checkpoint(folder, {**data, "seed": self.seed, **call}, self.source.paths)
+            self._cleanup.callback(self.checkpoint.close)
 
     def scan(self, matrix: Matrix, *accumulators: Accumulator, held: float = 0) -> list[Any]:
         states = self.fold(matrix, *accumulators, held=held)

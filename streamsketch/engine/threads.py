@@ -1,6 +1,7 @@
 """Folds blocks into shared states, on the threads of this process."""
 
 import functools
+import math
 import queue
 import sys
 import threading
@@ -13,10 +14,15 @@ from typing import Any
 import numpy as np
 
 from streamsketch.core.accumulator import Accumulator, State
+from streamsketch.core.block import Block
 from streamsketch.core.buffer import Buffer
 from streamsketch.core.matrix import Matrix
 from streamsketch.core.source import Box, LazySource, Reader
+from streamsketch.engine.tiling import is_mirrored
 from streamsketch.linalg.arrays import Array, Sparse
+from streamsketch.sources.stream import StreamSource
+
+SMALL_ENTRIES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +110,7 @@ class _Folder:
     @contextmanager
     def running(self) -> Iterator["_Folder"]:
         try:
-            with blas_threads(max(1, self.work.threads // self.work.concurrency)):
+            with blas_threads(self.work.threads // self.work.concurrency, self.work.matrix):
                 yield self
         finally:
             for reader in self._readers:
@@ -125,17 +131,27 @@ class _Folder:
                 values.flags.writeable = False  # it may be a chunk that dask has persisted
             else:
                 given = values.data.nbytes + values.indices.nbytes
-            block = self.work.matrix.block(box, values, buffer)
-            for accumulator, state in zip(self.work.accumulators, self.states, strict=True):
-                block = accumulator.add(state, block) or block
+            if is_mirrored(self.work.matrix, self.work.accumulators) and box[0] != box[1]:
+                mirror = values.T
+                mirror.flags.writeable = False  # the values are needed again
+                self._accumulate(self.work.matrix.block(box[::-1], mirror, buffer))
+            self._accumulate(self.work.matrix.block(box, values, buffer))
         finally:
             self._idle.put((reader, buffer))
         with self._lock:
             self.tally.bytes_read += given
             self.advance(box)
 
+    def _accumulate(self, block: Block) -> None:
+        for accumulator, state in zip(self.work.accumulators, self.states, strict=True):
+            block = accumulator.add(state, block) or block
 
-def blas_threads(count: int) -> AbstractContextManager[Any]:
+
+def blas_threads(count: int, matrix: Matrix) -> AbstractContextManager[Any]:
+    """Limit BLAS to ``count`` threads. On a small matrix, waking a second costs more than it saves."""
+    # Asking a stream for its shape would consume a block.
+    is_small = not isinstance(matrix.source, StreamSource) and math.prod(matrix.shape) < SMALL_ENTRIES
+    count = 1 if is_small else max(count, 1)
     limit: AbstractContextManager[Any] = _controller(len(sys.modules)).limit(limits=count, user_api="blas")
     return limit
 

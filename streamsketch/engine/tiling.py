@@ -15,6 +15,8 @@ from streamsketch.core.steps import NormalizeRows, Select
 from streamsketch.linalg.arrays import Array
 
 LARGEST_TILE = 256 * MiB
+LONG_RUN = 2**17  # bytes; shorter ones cost more in requests than in reading
+EFFICIENT_SIDE = 1000  # products with a block this thick run at full speed
 TILES_PER_THREAD = 4  # so that no thread idles long at the end of a pass
 
 
@@ -25,9 +27,16 @@ class Tiling:
     block_bytes: int  # what one thread needs
 
 
+def is_mirrored(matrix: Matrix, accumulators: Sequence[Accumulator]) -> bool:
+    """Say whether a pass reads only square boxes up to the diagonal, and uses each for its transpose too."""
+    on_tiles = not any(a.whole_rows or a.first_band for a in accumulators)
+    return matrix.source.symmetric and not matrix.steps and on_tiles
+
+
 class Tiler:
     def __init__(self, matrix: Matrix, accumulators: Sequence[Accumulator]) -> None:
         self.matrix, self.accumulators, self.source = matrix, accumulators, matrix.source
+        self.mirrored = is_mirrored(matrix, accumulators)
         self.lengths = tuple(2**40 if length == UNKNOWN else length for length in self.source.shape)
         self.whole = set(matrix.column_axes if any(a.whole_rows for a in accumulators) else ())
         for step, flipped in matrix.steps:
@@ -48,7 +57,8 @@ class Tiler:
         extents = self.smallest
         concurrency = int(max(1, min(threads, room // self._block_bytes(extents))))
         while larger := [e for e in self._doublings(extents) if self._block_bytes(e) * concurrency <= room]:
-            best = min(larger, key=lambda candidate: round(self._overhead(candidate), 2))
+            is_short = self._run_bytes(extents) < LONG_RUN
+            best = larger[0] if is_short else min(larger, key=self._temporary_bytes)
             if not self._pays(extents, best, threads):
                 break
             extents = best
@@ -59,6 +69,8 @@ class Tiler:
         order = self._fastest_first()[::-1]
         grid = itertools.product(*(self._sides(axis, extents[axis]) for axis in order))
         boxes = [box[::-1] if self.source.column_major else box for box in grid]
+        if self.mirrored:
+            return [box for box in boxes if box[0].start >= box[1].start]
         selects = any(isinstance(step, Select) for step, _ in self.matrix.steps)
         return [box for box in boxes if self.matrix.needs(box)] if selects else boxes
 
@@ -69,6 +81,8 @@ class Tiler:
     def _doublings(self, extents: tuple[int, ...]) -> list[tuple[int, ...]]:
         """Return the box with twice the rows and the one with twice the columns, faster axis first."""
         short = [axis for axis in self._fastest_first() if extents[axis] < self.lengths[axis]]
+        if self.mirrored and short:
+            return [(min(extents[0] + self.smallest[0], self.lengths[0]),) * 2]
         first_of_side = {axis in self.matrix.row_axes: axis for axis in reversed(short)}
         return [
             (*extents[:axis], min(2 * extents[axis], self.lengths[axis]), *extents[axis + 1 :])
@@ -83,7 +97,8 @@ class Tiler:
         if size >= LARGEST_TILE or (threads > 1 and self._count(larger) < TILES_PER_THREAD * threads):
             return False
         target = 32 * MiB if self.source.remote else 0 if self.source.in_memory else 8 * MiB
-        return size < target or self._overhead(extents) - self._overhead(larger) > 0.06
+        is_thin = min(self._block_shape(extents)) < EFFICIENT_SIDE
+        return size < target or (is_thin and self._overhead(extents) - self._overhead(larger) > 0.04)
 
     def _count(self, extents: tuple[int, ...]) -> int:
         return math.prod(-(-length // extent) for length, extent in zip(self.lengths, extents, strict=True))
@@ -95,10 +110,19 @@ class Tiler:
         index = 0 if self.source.entries is None else 4
         return self.source.entries_in(extents) * (self.matrix.working_dtype.itemsize + index)
 
-    def _temporary_bytes(self, extents: tuple[int, ...]) -> int:
+    def _block_shape(self, extents: tuple[int, ...]) -> tuple[int, int]:
         sides = zip((self.matrix.row_axes, self.matrix.column_axes), self.matrix.shape, strict=True)
         spans = ((math.prod(extents[axis] for axis in axes), length) for axes, length in sides)
         rows, columns = (span if length == UNKNOWN else min(span, length) for span, length in spans)
+        return rows, columns
+
+    def _run_bytes(self, extents: tuple[int, ...]) -> int:
+        """Return the length of a block along the direction in which values are stored."""
+        along_columns = self._fastest_first()[0] in self.matrix.column_axes
+        return self._block_shape(extents)[along_columns] * self.source.dtype.itemsize
+
+    def _temporary_bytes(self, extents: tuple[int, ...]) -> int:
+        rows, columns = self._block_shape(extents)
         # Accumulators take turns, so their temporaries never coexist.
         return max((accumulator.block_bytes(rows, columns) for accumulator in self.accumulators), default=0)
 

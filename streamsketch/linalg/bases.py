@@ -21,19 +21,18 @@ def combine(X: Array, coefficients: Array) -> Array:
     return combination
 
 
-def thin_qr(X: Array, rounds: int = 2) -> tuple[Array, Array]:
-    """Return Q and R by Cholesky-QR, or by Householder reflections where that would be inexact.
-
-    One round gives a well-conditioned basis, two an orthonormal one.
-    """
+def thin_qr(X: Array) -> tuple[Array, Array]:
+    """Return Q and R by Cholesky-QR, or by Householder reflections where that would be inexact."""
     Q, R = X, np.eye(X.shape[1])
-    for _ in range(rounds):
+    for _ in range(2):
         factor, inverse = gram_schmidt(inner(Q, Q), max(1e4 * epsilon(X.dtype) ** 2, 1e-10))
         if len(factor) < X.shape[1]:
             Q, R = np.linalg.qr(X)
             signs = np.where(R.diagonal().real < 0, -1, 1).astype(X.dtype)
             return Q * signs, R * signs[:, None]
         Q, R = combine(Q, inverse), factor @ R
+        if np.linalg.norm(np.linalg.norm(factor, axis=0)[:, None] * inverse, axis=0).max(initial=0) < 4:
+            break  # little cancelled, so a second round has nothing to mend
     return Q, R
 
 
@@ -43,8 +42,8 @@ def triangular_factor(X: Array) -> Array:
     return R if len(R) == X.shape[1] else np.linalg.qr(X, mode="r").astype(R.dtype)
 
 
-def orthonormalize(X: Array, rounds: int = 2) -> Array:
-    return thin_qr(X, rounds)[0]
+def orthonormalize(X: Array) -> Array:
+    return thin_qr(X)[0]
 
 
 def thin_svd(X: Array) -> tuple[Array, Array, Array]:

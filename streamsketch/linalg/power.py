@@ -1,6 +1,6 @@
 """Power steps on a matrix in memory."""
 
-from streamsketch.linalg.arrays import Array, adjoint
+from streamsketch.linalg.arrays import Array, adjoint, times_thin
 from streamsketch.linalg.bases import orthonormalize, thin_svd
 
 
@@ -11,9 +11,10 @@ def powered_row_space(sketch: Array, start: Array, steps: int) -> tuple[Array, A
     """
     P = orthonormalize(start)  # (l, b)
     for step in range(steps):
-        # One factor at a time: their product would blur directions below sqrt(eps).
-        V = orthonormalize(_adjoint_times(sketch, P), rounds=1)  # (n, b)
-        P = orthonormalize(sketch @ V, rounds=1 + (step == steps - 1))
+        V = _adjoint_times(sketch, P)  # (n, b)
+        # From a random start, a whole step would blur directions below sqrt(eps).
+        # Later, each column is already close to a direction of its own.
+        P = orthonormalize(times_thin(sketch, V if step else orthonormalize(V)))
     V, s, _ = thin_svd(_adjoint_times(sketch, P))
     return V, s
 

@@ -3,9 +3,13 @@
 The forms come from perturbation theory. The constants are fitted by benchmarks/calibration.py.
 """
 
+from typing import Any
+
 import numpy as np
 
 from streamsketch.linalg.arrays import Array, DType, epsilon
+
+SAFETY = 1.6
 
 
 def noise_level(largest: float, total: float, shape: tuple[int, int], dtype: DType) -> float:
@@ -42,23 +46,54 @@ def sketch_error(s: Array, tail: float, size: float, steps: int) -> Array:
     return error
 
 
-def krylov_error(before: Array, after: Array, width: int, blindness: Array | float = 0.0) -> Array:
-    """Return the error of ``after``, given the values ``before`` the last half step.
+def odds_outside(s: Array, tail: float, size: float, steps: int, later_steps: int = 0) -> Array:
+    """Return how much of each value's direction lies outside a basis, for each part inside, a priori.
 
-    Each half step shrinks the error by about ρ = (s_b / sᵢ)², so a gain δ leaves δρ / (1 − ρ).
-    In a cluster ρ nears 1, and the residual √δ bounds the error instead.
+    The basis has had ``steps`` power steps on a sketch of ``size``, and ``later_steps`` on the matrix.
     """
-    after = np.maximum(after[:width], np.finfo(np.float64).tiny)
-    gain = np.abs(1 - before[: len(after)] / after)
-    ratio = (after[-1] / after) ** 2
-    error = SAFETY * gain * (ratio + RATIO_FLOOR) / (1 - ratio + CLUSTER * np.sqrt(gain) + 1e-30)
-    # A direction that the sketch could not see shows only as a small residual.
-    error += np.minimum(np.sqrt(gain * blindness) * np.minimum(blindness, 1) ** 2, 1)
-    padded = np.append(error, error[-1])  # neighbours trade places, and so their errors
-    return np.minimum(np.maximum(np.maximum.accumulate(error), padded[1:]), 1)
+    squares = np.maximum(s, 1e-150) ** 2
+    last = min(squares[-1], tail)
+    return _odds(squares, last, tail, len(s), size, steps) * (last / squares) ** (2 * later_steps)
 
 
-SAFETY, RATIO_FLOOR, CLUSTER = 3.0, 0.05, 2.0
+def _odds(square: Any, last: Any, tail: Any, width: Any, size: Any, steps: Any) -> Array:
+    """The sketch's noise, and what the power steps have left of the many directions below ``last``."""
+    crowding = np.minimum(tail / width / (last + 1e-300), 1e6)
+    odds: Array = tail / size / square + crowding * (last / square) ** (2 * steps + 1)
+    return odds
+
+
+def krylov_error(before: Array, after: Array, tail: float, odds: Array | float = 0.0) -> Array:
+    """Return the error of the b values ``after`` a half step, given those ``before`` it.
+
+    The half step turned each vector out of the basis by an angle whose squared sine w is its gain.
+    If the matrix has squared norm μ out there, the true square is an eigenvalue of a 2 × 2 matrix.
+    ``tail`` is the squared norm outside the values, and ``odds`` are from ``odds_outside``.
+    """
+    squares = np.maximum(after, 1e-150) ** 2
+    w = SAFETY * np.abs(1 - before[: len(after)] ** 2 / squares)
+    mu = np.minimum(min(squares[-1], tail) / squares, 1)
+    half_gap = (1 - mu) / 2
+    excess = w * mu / (np.sqrt(half_gap**2 + w * mu) + half_gap + 1e-150)
+    # A direction that the sketch could not see has a random share of the basis, so a small residual.
+    unseen = np.minimum(odds, 1) ** 2 * np.sqrt(w * tail / squares / len(squares))
+    error: Array = np.minimum(_overtaken(after, excess / 2) + unseen / 2, 1)
+    return error
+
+
+def forecast(square: Any, last: Any, tail: Any, width: Any, size: Any, steps: Any) -> Array:
+    """Return what ``krylov_error`` is likely to say of a value after one step, given its square and the last."""
+    ratio = last / square
+    error: Array = 0.5 * SAFETY * _odds(square, last, tail, width, size, steps) * ratio / (1 - ratio + 1e-3)
+    return error
+
+
+def _overtaken(s: Array, errors: Array) -> Array:
+    """Allow for a later value whose true size may put it ahead."""
+    s = np.maximum(s, 1e-150)
+    upper = np.maximum.accumulate((s * (1 + errors))[::-1])[::-1]
+    overtaken: Array = np.maximum(errors, upper / s - 1)
+    return overtaken
 
 
 def one_pass_error(s: Array, tail: float, size: int, freedom: float, steps: int) -> Array:

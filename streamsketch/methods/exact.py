@@ -14,7 +14,7 @@ from streamsketch.methods.krylov import Factors
 from streamsketch.methods.solution import Solution
 
 # Users expect more of an exact method than `tol`.
-ACCEPTED_ERROR = {4: 1e-4, 8: 1e-9}
+ACCEPTED_ERROR = {4: 2e-3, 8: 1e-9}
 
 
 def exact_svd(job: Job, request: Request, settings: Settings) -> Solution:
@@ -91,20 +91,12 @@ def phases(request: Request, settings: Settings) -> list[Phase]:
     matrix, survey = oriented(request, settings), survey_of(request, settings)
     n, witness = matrix.shape[1], witness_of(matrix, 0)
     summary, fallback = (_summary(request, settings, precise, False) for precise in (settings.precise, True))
-    by_qr = isinstance(summary, Triangle)
-    slowdown = 8 if by_qr else summary.dtype.itemsize / matrix.working_dtype.itemsize
     copies = 9 if isinstance(fallback, Triangle) else 3 if 8 * request.rank >= n else 2
     found = [
-        Phase(
-            (survey, summary, witness),
-            long_flops=slowdown * n**2,
-            reads=1 + (request.treatment.missing == "mean"),
-        ),
+        Phase((survey, summary, witness)),
         Phase((fallback, witness), survey.state_bytes()),
-        Phase(
-            held=survey.state_bytes() + copies * fallback.state_bytes(), flops=(60 if by_qr else 12) * n**3
-        ),
+        Phase(held=survey.state_bytes() + copies * fallback.state_bytes()),
     ]
     if _wants_long(request, settings):
-        found += refinement.phases(request, settings, request.rank, 1, back=False)
+        found += refinement.phases(request, settings, request.rank, back=False)
     return found

@@ -12,7 +12,7 @@ from streamsketch.core.accumulator import Accumulator
 from streamsketch.core.job import Job, Request, Settings
 from streamsketch.core.matrix import Matrix
 from streamsketch.core.steps import Standardize
-from streamsketch.linalg.arrays import Array, adjoint, slabs
+from streamsketch.linalg.arrays import Array, adjoint, epsilon, slabs
 from streamsketch.linalg.embedding import Embedding
 
 WITNESS_ROWS = 16
@@ -61,6 +61,10 @@ class Problem:
     @property
     def total(self) -> float:
         return (math.sqrt(self.statistics.total) / self.unit) ** 2
+
+    def outside(self, s: Array) -> float:
+        """Bound the squared norm that the values ``s`` leave out, however much the subtraction cancels."""
+        return float(max(self.total - s @ s, 0) + 10 * epsilon(self.matrix.working_dtype) * self.total)
 
     @property
     def removed(self) -> float:

@@ -78,6 +78,8 @@ def generalized_nystrom(
     probes = gaussian(job.key("witness"), (RESIDUAL_ROWS, len(Z)), Z.dtype) / RESIDUAL_ROWS**0.5
     freedom = np.inf if left.lossless else max(len(Z) - len(s), 0.5)
     tail = float(np.linalg.norm(probes @ Z - (probes @ M).astype(Z.dtype) @ X)) ** 2 * (1 + len(s) / freedom)
+    if freedom < 8:  # so nearly square a fit leaves no residual to speak of
+        tail = max(tail, abs(problem.total - s @ s))
     error = one_pass_error(s, tail, right.size, freedom, settings.power_iterations or 0)
     factors = Factors(s, V, basis, C @ adjoint(Wh))
     return Solution(
@@ -106,15 +108,5 @@ def phases(request: Request, settings: Settings) -> list[Phase]:
     algebra = (
         9 * 8 * n**2 if right.lossless else (4 * b + 3 * RESIDUAL_ROWS) * (n + left.size) * dtype.itemsize
     )
-    return [
-        Phase((survey, RightSketch(right, dtype, shelf), second), products=30 * settings.nonzeros, reads=1),
-        Phase(
-            held=survey.state_bytes()
-            + shelf.room
-            + second.state_bytes()
-            + (1 if m < 0 else 2) * basis
-            + algebra,
-            flops=2 * left.size * n * b,
-            long_flops=(4 * (settings.power_iterations or 0) + 2) * right.size * b,
-        ),
-    ]
+    held = survey.state_bytes() + shelf.room + second.state_bytes() + (1 if m < 0 else 2) * basis
+    return [Phase((survey, RightSketch(right, dtype, shelf), second)), Phase(held=held + algebra)]

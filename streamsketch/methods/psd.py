@@ -134,7 +134,7 @@ def _method_error(found: Approximation, trace: float, size: float, settings: Set
     else:
         odds = odds_outside(s, tail, size, steps, 1) if step == 1 else 0.0
         error = krylov_error(np.sqrt(found.ritz), s, tail, odds)
-    return 2 * error * (s > 0)
+    return np.where(s > 0, 2 * error, 0)
 
 
 def _rounding_error(problem: Problem, values: Array) -> Array:

@@ -11,7 +11,7 @@ from streamsketch.core.matrix import Matrix
 from streamsketch.core.panel import Panel, Shelf
 from streamsketch.linalg.arrays import Array, double
 from streamsketch.linalg.bases import orthonormalize
-from streamsketch.methods.estimates import krylov_error, sketch_error
+from streamsketch.methods.estimates import krylov_error, odds_outside, sketch_error
 from streamsketch.methods.first_pass import Problem, oriented, survey_of
 from streamsketch.methods.krylov import Factors, Krylov, krylov_bytes
 from streamsketch.methods.solution import Solution
@@ -36,7 +36,7 @@ def refine(job: Job, problem: Problem, start: Start, steps: int | None = None) -
     request, settings, V = problem.request, problem.settings, start.V
     width, space = V.shape[1], Krylov(len(V), V.dtype)
     # PCA scores must equal A V. That holds for Ritz factors of A, and for Nyström factors of Aᵀ.
-    scores = request.treatment.centre and request.compute_u
+    scores = request.wants_scores
     wants_ritz, wants_nystrom = scores and not settings.transposed, scores and settings.transposed
 
     def solution(factors: Factors, error: Array) -> Solution:
@@ -49,31 +49,36 @@ def refine(job: Job, problem: Problem, start: Start, steps: int | None = None) -
     for step in range(1, MOST_STEPS + 1 if steps is None else steps + 2):
         latest = _multiply(job, problem, space, job.pinned(V), back=settings.fused)
         ritz, W = space.ritz(width)
-        tail = max(problem.total - ritz.s @ ritz.s, 0)
         if space.size == len(V) or not len(ritz.s):
             return solution(ritz, np.zeros(1))  # nothing is outside the basis
         if not settings.fused:
             early = solution(
-                ritz, sketch_error(ritz.s, tail, start.size, start.steps) if error is None else error
+                ritz,
+                sketch_error(ritz.s, problem.outside(ritz.s), start.size, start.steps)
+                if error is None
+                else error,
             )
             if job.passes_left < 1 or (step - 1 == steps) or (is_final(early) and not wants_nystrom):
                 return early
             back = BackProduct(latest, len(V), problem.unit)
             space.complete(job.scan(problem.matrix, back, held=_held(problem, space))[0])
         nystrom = space.nystrom(width)
-        before = _fitted(ritz.s, len(nystrom.s))
-        blindness = tail / start.size / np.maximum(nystrom.s, 1e-150) ** 2 if step == 1 else 0.0
-        error = krylov_error(before, nystrom.s, width, blindness)
+        before, after = (np.pad(factors.s, (0, width - len(factors.s))) for factors in (ritz, nystrom))
+        tail = problem.outside(after)
+        # A Krylov step brings in at once a direction that a power step would only favour.
+        is_powered = step == 1 or settings.depth == 1
+        odds = odds_outside(after, tail, start.size, start.steps, step - 1) if is_powered else 0.0
+        error = krylov_error(before, after, tail, odds)
         best = solution(nystrom, error)
         V = np.zeros((0, 0))
         spare = job.passes_left - (wants_ritz and settings.fused) - (wants_nystrom and not settings.fused)
         if not is_final(best) and spare >= 1 and step < max(MOST_STEPS, (steps or 0) + 1):
-            V = _advance(job, problem, space, W, width)
+            V = _advance(job, best, space, W, width)
         if not V.size:
             break
     if not wants_ritz:
         return best
-    exact_scores = solution(ritz, error + np.abs(1 - before / np.maximum(nystrom.s, 1e-150)))
+    exact_scores = solution(ritz, error + np.abs(1 - before / np.maximum(after, 1e-150)))
     if exact_scores.is_settled or job.passes_left < 1:
         return exact_scores
     best = replace(best, factors=replace(nystrom, Y=None))
@@ -110,14 +115,17 @@ def _multiply(job: Job, problem: Problem, space: Krylov, V: Array, back: bool) -
     return panel
 
 
-def _advance(job: Job, problem: Problem, space: Krylov, W: Array, width: int) -> Array:
+def _advance(job: Job, solution: Solution, space: Krylov, W: Array, width: int) -> Array:
     """Return the next block, having made room for it."""
-    depth, Y = problem.settings.depth, space.Y
+    problem, Y = solution.problem, space.Y
+    depth, rank = problem.settings.depth, solution.rank
     if depth == 1:
         V = orthonormalize(space.H @ W[:, :width].astype(space.H.dtype))
         space.rotate(W[:, :0])
         return V
-    V = space.next_block(W[:, :width])
+    # Only the vectors that are not good enough yet, and those just behind them, need another step.
+    first = int(np.argmax(solution.errors > problem.request.tol / 8))
+    V = space.next_block(W[:, first : min(rank + max(8, (width - rank) // 4), width)])
     if V.size and space.size + V.shape[1] > depth * width:
         W = W[:, : depth // 2 * width].astype(V.dtype)
         if Y is not None:
@@ -148,28 +156,20 @@ def _held(problem: Problem, space: Krylov) -> int:
     return survey_of(problem.request, problem.settings).state_bytes() + space.nbytes
 
 
-def phases(request: Request, settings: Settings, width: int, steps: float, back: bool = True) -> list[Phase]:
-    """Cost about ``steps`` steps with blocks of ``width``, and the forming of the factors."""
+def phases(request: Request, settings: Settings, width: int, back: bool = True) -> list[Phase]:
+    """Return the last of many steps with blocks of ``width``, and the forming of the factors."""
     matrix = oriented(request, settings)
     (m, n), dtype = matrix.shape, matrix.working_dtype
     V = np.broadcast_to(np.zeros((), dtype), (n, width))
     shelf = Shelf.sized(m * V[0].nbytes, settings.room) if _keeps_y(request, settings) else None
     panel, base = shelf.room if shelf else 0, survey_of(request, settings).state_bytes()
-    product = Product(V, shelf, gram=settings.fused, fused=back and settings.fused)
-    earlier = (settings.depth - 1) * (2 * V.nbytes + panel)
+    earlier = base + (settings.depth - 1) * (2 * V.nbytes + panel)
     # A restart, and the long factor itself, are formed beside the panels that they come from.
     panels = panel * (settings.depth + max(settings.depth // 2, 1))
     found = [
-        Phase((product,), base, products=steps * width * (1 + product.fused), reads=steps),
-        Phase((product,), base + earlier),
-        Phase(
-            held=base + panels + krylov_bytes(n, settings.depth * width, dtype),
-            flops=steps * (30 * n + 100 * width) * width**2,
-            long_flops=steps * 4 * width**2,
-        ),
+        Phase((Product(V, shelf, gram=settings.fused, fused=back and settings.fused),), earlier),
+        Phase(held=base + panels + krylov_bytes(n, settings.depth * width, dtype)),
     ]
     if back and not settings.fused:
-        Y = np.broadcast_to(np.zeros((), dtype), (1, width))
-        held = base + earlier + panel + V.nbytes
-        found.append(Phase((BackProduct(Y, n),), held, products=steps * width, reads=steps))
+        found.append(Phase((BackProduct(V[:1], n),), earlier + panel + V.nbytes))
     return found

@@ -7,17 +7,17 @@ import numpy as np
 from streamsketch.accumulators.samples import Reservoirs
 from streamsketch.accumulators.sketches import LeftSketch
 from streamsketch.core.job import Job, Phase, Request, Settings
-from streamsketch.linalg.arrays import Array
+from streamsketch.linalg.arrays import Array, epsilon
 from streamsketch.linalg.embedding import Embedding
+from streamsketch.linalg.kernels import sum_of_squares
 from streamsketch.linalg.power import powered_row_space
 from streamsketch.linalg.randomness import gaussian
 from streamsketch.methods import refinement
-from streamsketch.methods.estimates import sketch_error
+from streamsketch.methods.estimates import forecast, sketch_error
 from streamsketch.methods.first_pass import (
     WITNESS_ROWS,
     Problem,
     first_pass,
-    needs_own_survey,
     oriented,
     survey_of,
     witness_of,
@@ -25,6 +25,8 @@ from streamsketch.methods.first_pass import (
 from streamsketch.methods.krylov import Factors
 from streamsketch.methods.refinement import Start, refine
 from streamsketch.methods.solution import Solution
+
+NARROWING_MARGIN = 10  # a few more vectors cost far less than another pass
 
 
 def sketch_svd(job: Job, request: Request, settings: Settings) -> Solution:
@@ -54,7 +56,7 @@ def sample_svd(job: Job, request: Request, settings: Settings) -> Solution:
         return refine(job, problem, start)
     # Each value's square is a mean of terms no larger than ‖A‖_F².
     scatter = 1.5 * np.sqrt(problem.total / start.size) / np.maximum(s, 1e-150)
-    error = scatter + sketch_error(s, max(problem.total - s @ s, 0), start.size, start.steps)
+    error = scatter + sketch_error(s, problem.outside(s), start.size, start.steps)
     return Solution(problem, Factors(s, start.V, None, np.zeros((0, len(s)))), error, start.witness)
 
 
@@ -70,15 +72,29 @@ def classic_svd(job: Job, request: Request, settings: Settings) -> Solution:
 
 
 def _powered(job: Job, problem: Problem, Z: Array, witness: Array, size: float) -> tuple[Start, Array]:
-    steps, energy = problem.settings.power_iterations or 0, problem.request.energy
-    width = min(problem.settings.width, *Z.shape)
+    steps, width = problem.settings.power_iterations or 0, min(problem.settings.width, *Z.shape)
     V, s = powered_row_space(Z, gaussian(job.key("start"), (len(Z), width), Z.dtype), steps)
-    if energy is not None:
-        # The sketch overstates each value, so leave a margin when it says that fewer will do.
-        noise = max(problem.total - s @ s, 0) / size
-        needed = np.searchsorted(np.cumsum(np.maximum(s**2 - 3 * noise, 0)), energy * problem.total) + 1
-        V = V[:, : 2 * needed + 24].copy()
-    return Start(V, witness, size, steps), s
+    if problem.settings.narrows:
+        width = _sufficient_width(problem.request, s, sum_of_squares(Z.ravel()), size, steps)
+    return Start(np.ascontiguousarray(V[:, :width]), witness, size, steps), s[:width]
+
+
+def _sufficient_width(request: Request, s: Array, total: float, size: float, steps: int) -> int:
+    """Return how many vectors the next pass needs, judging by the sketch's values and squared norm."""
+    squares, rank = np.maximum(s, 1e-150) ** 2, request.rank
+    tails = np.maximum(total - np.cumsum(squares), 0) + 10 * epsilon(request.matrix.working_dtype) * total
+    if request.energy is not None:
+        # The sketch overstates each value.
+        kept = np.cumsum(np.maximum(squares - 3 * tails[-1] / size, 0))
+        rank = int(np.searchsorted(kept, request.energy * total)) + 4
+    for width in range((rank + rank // 8 + 15) // 8 * 8, len(s), 8):
+        tail = tails[width - 1]
+        error = forecast(squares[rank - 1], squares[width - 1], tail, width, size, steps)
+        # Wide enough for Ritz values too, which spare PCA a pass for its scores.
+        ritz_error = sketch_error(s[:width], tail, size, steps)[rank - 1] if request.wants_scores else 0
+        if max(NARROWING_MARGIN * error, ritz_error) < request.tol:
+            return width
+    return min(len(s), 2 * rank + 24) if request.energy is not None else len(s)
 
 
 def _sketch(request: Request, settings: Settings, key: int) -> LeftSketch:
@@ -99,14 +115,8 @@ def phases(request: Request, settings: Settings) -> list[Phase]:
         _reservoirs(request, settings, 0) if settings.method == "sample" else _sketch(request, settings, 0)
     )
     witnesses = () if settings.method == "sketch" else (witness_of(matrix, 0),)
-    # A small sketch gives a poor start, which later steps must make up for.
-    steps = 1.5 + 12 * b / l * (not 0 <= matrix.shape[0] <= l)
-    products = b if settings.method == "classic" else 12 * settings.nonzeros
     return [
-        Phase((survey, start, *witnesses), products=products, reads=1 + needs_own_survey(request, settings)),
-        Phase(
-            held=survey.state_bytes() + (l * n + 4 * (l + n) * b + WITNESS_ROWS * n) * itemsize,
-            flops=(4 * (settings.power_iterations or 0) + 2) * n * b * (l + 3 * b),
-        ),
-        *refinement.phases(request, settings, b, steps),
+        Phase((survey, start, *witnesses)),
+        Phase(held=survey.state_bytes() + (l * n + 4 * (l + n) * b + WITNESS_ROWS * n) * itemsize),
+        *refinement.phases(request, settings, b),
     ]

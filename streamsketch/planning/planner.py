@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from streamsketch.core.errors import BudgetError
 from streamsketch.core.job import Request, Settings
 from streamsketch.core.matrix import UNKNOWN
-from streamsketch.core.sizes import MiB, format_size
-from streamsketch.methods.first_pass import needs_own_survey, oriented
-from streamsketch.planning.costs import cost, least_memory, peak_memory
+from streamsketch.core.sizes import format_size, quoted_size
+from streamsketch.methods.first_pass import needs_own_survey
+from streamsketch.planning.memory import least_memory, peak_memory
 from streamsketch.planning.plan import Plan
-from streamsketch.planning.widths import DEPTHS, NONZEROS, Choices, basis_widths, power_steps, sketch_sizes
+from streamsketch.planning.time import cost
+from streamsketch.planning.widths import DEPTHS, Choices, ladder
 
 SMALL_GRAM_FLOPS = 2e8
 
@@ -29,26 +30,18 @@ class Limits:
 
 def make_plan(request: Request, choices: Choices, limits: Limits) -> Plan:
     """Return the plan, or raise a ``BudgetError`` with the least that would do."""
-    ladders = _ladders(request, choices, limits)
-    allowed = [ladder for ladder in ladders if least_passes(request, ladder[0]) <= limits.passes]
-    best, best_cost = None, math.inf
-    for ideal_cost, ladder in sorted(
-        ((cost(request, ladder[0]), ladder) for ladder in allowed), key=lambda p: p[0]
-    ):
-        if ideal_cost >= best_cost:
-            break
-        fitting = _first_that_fits(request, ladder, limits.memory)
-        if fitting and (price := cost(request, fitting)) < best_cost:
-            best, best_cost = fitting, price
+    exact_will_do = choices.method == "auto" and _is_small(request)
+    best = _cheapest(request, Choices("exact"), limits) if exact_will_do else None
+    best = best or _cheapest(request, choices, limits)
     if best is None:
-        raise _refusal(request, choices, limits, ladders, allowed)
+        raise _refusal(request, choices, limits)
     if best.method in ("sketch", "sample", "psd"):
         deeper = (replace(best, depth=depth) for depth in DEPTHS if depth > best.depth)
         best = next(
             (settings for settings in deeper if least_memory(request, settings) <= limits.memory), best
         )
     passes = least_passes(request, best)
-    wants_scores = request.treatment.centre and request.compute_u and best.fused and not best.transposed
+    wants_scores = request.wants_scores and best.fused and not best.transposed
     passes = max(passes, 2) if best.method in ("psd", "sample") else passes
     passes += wants_scores and best.method in ("sketch", "sample")
     peak = peak_memory(request, best, limits.memory, limits.threads)
@@ -66,13 +59,24 @@ def least_passes(request: Request, settings: Settings) -> int:
     if settings.method == "sample" and not wants_long and treatment.missing != "mean":
         return 1
     steps = (settings.power_iterations or 0) if settings.method == "classic" else 0
-    scores = treatment.centre and request.compute_u and settings.transposed and not settings.fused
+    scores = request.wants_scores and settings.transposed and not settings.fused
     return 2 + 2 * steps + needs_own_survey(request, settings) + scores
+
+
+def _cheapest(request: Request, choices: Choices, limits: Limits) -> Settings | None:
+    ranked = [(cost(request, rungs[0]), rungs) for rungs in _ladders(request, choices, limits)]
+    best, best_cost = None, math.inf
+    for ideal_cost, rungs in sorted(ranked, key=lambda pair: pair[0]):
+        if ideal_cost < best_cost and least_passes(request, rungs[0]) <= limits.passes:
+            fitting = next((s for s in rungs if least_memory(request, s) <= limits.memory), None)
+            if fitting and (price := cost(request, fitting)) < best_cost:
+                best, best_cost = fitting, price
+    return best
 
 
 def _ladders(request: Request, choices: Choices, limits: Limits) -> list[list[Settings]]:
     """Return, for each way to do the job, its settings from the best to the leanest."""
-    return [list(_ladder(request, choices, limits, settings)) for settings in _ways(request, choices, limits)]
+    return [_ladder(request, choices, limits, settings) for settings in _ways(request, choices, limits)]
 
 
 def _ways(request: Request, choices: Choices, limits: Limits) -> Iterator[Settings]:
@@ -94,64 +98,42 @@ def _ways(request: Request, choices: Choices, limits: Limits) -> Iterator[Settin
                 yield from (Settings(method, transposed, fused, room=room) for fused in layouts)
 
 
-def _ladder(request: Request, choices: Choices, limits: Limits, way: Settings) -> Iterator[Settings]:
-    m, n = oriented(request, way).shape
-    if way.method == "exact":
-        no_second_try = limits.passes <= least_passes(request, way)
-        yield replace(way, precise=no_second_try or 0 < m * n * (n + 50) < SMALL_GRAM_FLOPS)
-        return
-    way = replace(
-        way, power_iterations=power_steps(way.method, choices), nonzeros=choices.nonzeros or NONZEROS
-    )
-    for width in basis_widths(request.rank, n if m == UNKNOWN else min(m, n), choices):
-        if way.method == "classic":
-            yield replace(way, width=width, sketch_size=width, nonzeros=width)
-            continue
-        mixed = m if way.method in ("sketch", "psd") else UNKNOWN
-        sizes = sketch_sizes(width, mixed, choices)
-        # Merging two workers' sketches takes room for three.
-        modest = [
-            size for size in sizes if 3 * size * n * request.matrix.working_dtype.itemsize <= limits.memory
-        ]
-        yield from (replace(way, width=width, sketch_size=size) for size in modest or sizes[-1:])
+def _ladder(request: Request, choices: Choices, limits: Limits, way: Settings) -> list[Settings]:
+    if way.method != "exact":
+        return ladder(request, way, choices, limits.memory)
+    no_second_try = limits.passes <= least_passes(request, way)
+    return [replace(way, precise=no_second_try or _is_small(request))]
 
 
-def _first_that_fits(request: Request, ladder: list[Settings], memory: int) -> Settings | None:
-    if least_memory(request, ladder[-1]) > memory:
-        return None
-    return next(settings for settings in ladder if least_memory(request, settings) <= memory)
+def _is_small(request: Request) -> bool:
+    """Say whether the exact method takes no longer than looking for a better one would."""
+    shape = request.matrix.shape
+    return 0 < math.prod(shape) * (min(shape) + 50) < SMALL_GRAM_FLOPS
 
 
-def _refusal(
-    request: Request,
-    choices: Choices,
-    limits: Limits,
-    ladders: list[list[Settings]],
-    allowed: list[list[Settings]],
-) -> BudgetError:
-    m, n = request.matrix.shape
+def _refusal(request: Request, choices: Choices, limits: Limits) -> BudgetError:
+    def needs(limits: Limits) -> list[tuple[int, float]]:
+        leanest = [rungs[-1] for rungs in _ladders(request, choices, limits)]
+        return [(least_passes(request, settings), least_memory(request, settings)) for settings in leanest]
+
+    def least_within(ways: list[tuple[int, float]]) -> float:
+        return min((memory for passes, memory in ways if passes <= limits.passes), default=math.inf)
+
+    (m, n), ways = request.matrix.shape, needs(limits)
     job = f"rank {request.rank} of a {'?' if m == UNKNOWN else m} x {n} matrix"
-    fitting = [ladder[-1] for ladder in ladders if least_memory(request, ladder[-1]) <= limits.memory]
-    remedies = []
-    if passes := min(
-        (least_passes(request, settings) for settings in fitting or (not allowed) * [w[-1] for w in ladders]),
-        default=0,
-    ):
-        remedies.append(f"allow passes={passes}")
-    if not allowed:
+    least, enough_passes = least_within(ways), [passes for passes, memory in ways if memory <= limits.memory]
+    if least == math.inf:
+        passes = min(enough_passes or [passes for passes, _ in ways])
         return BudgetError(
-            f"{job} needs {passes} passes with these options, but has {limits.passes:g}. Pass passes={passes}. No data was read."
+            f"{job} needs {passes} passes with these options, but has {limits.passes:g}. "
+            f"Pass passes={passes}. No data was read."
         )
-    least = min(least_memory(request, ladder[-1]) for ladder in allowed)
-    remedies.append(f'raise memory to "{math.ceil(least / MiB * 1.02)}MiB"')
-    if not limits.has_disk:
-        on_disk = _ladders(request, choices, replace(limits, has_disk=True))
-        spilled = min(
-            least_memory(request, w[-1]) for w in on_disk if least_passes(request, w[-1]) <= limits.passes
-        )
-        if spilled < least:
-            also = "" if spilled <= limits.memory else f' with memory="{math.ceil(spilled / MiB * 1.02)}MiB"'
-            remedies.append(f'pass out="result.zarr"{also} to keep the factors on disk')
+    remedies = [f"raise memory to {quoted_size(least)}"]
+    if enough_passes:
+        remedies.append(f"allow passes={min(enough_passes)}")
+    if (spilled := least_within(needs(replace(limits, has_disk=True)))) < least:
+        also = "" if spilled <= limits.memory else f" with memory={quoted_size(spilled)}"
+        remedies.append(f'pass out="result.zarr"{also} to keep the factors on disk')
     return BudgetError(
         f"{job} needs {format_size(least)}, but memory is {format_size(limits.memory)}. "
         f"To run it, {', or '.join(remedies)}. No data was read."

@@ -1,14 +1,22 @@
 """How wide the basis and the sketch should be, when memory allows."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from streamsketch.core.errors import InputError
+from streamsketch.core.job import Request, Settings
+from streamsketch.core.matrix import UNKNOWN
 from streamsketch.engine.options import whole_number
+from streamsketch.methods.first_pass import oriented
+from streamsketch.planning.time import Model
 
 METHODS = ("auto", "sketch", "exact", "sample", "classic")
 NONZEROS = 3  # one loses directions on coherent input, and two do about once in a thousand runs
-DEPTHS = (8, 6, 4, 2, 1)
+DEPTHS = (4, 3, 2)
 
 
 @dataclass(frozen=True)
@@ -39,30 +47,76 @@ class Choices:
         )
 
 
-def basis_widths(rank: int, short_side: int, choices: Choices) -> list[int]:
-    """Return the choices of b, best first."""
-    if choices.oversample is not None:
-        extras = [choices.oversample]
+def ladder(request: Request, way: Settings, choices: Choices, memory: int) -> list[Settings]:
+    """Return ``way`` with the widths filled in, from the best to the leanest."""
+    matrix = oriented(request, way)
+    (m, n), rank = matrix.shape, request.rank
+    way = replace(
+        way, power_iterations=power_steps(way.method, choices), nonzeros=choices.nonzeros or NONZEROS
+    )
+    widths = basis_widths(rank, n if m == UNKNOWN else min(m, n), choices)
+    if way.method == "classic":
+        return [replace(way, width=b, sketch_size=b, nonzeros=b) for b in widths]
+    way = replace(way, narrows=way.method in ("sketch", "sample") and choices.oversample is None)
+    # Merging two workers' sketches takes room for three.
+    largest = memory // (3 * n * matrix.working_dtype.itemsize)
+    if way.method == "sketch":
+        return _quickest_first(request, way, choices, largest)
+    rows = m if way.method == "psd" else UNKNOWN
+    return [
+        replace(way, width=b, sketch_size=l)
+        for b in widths
+        for l in _sizes(b, min(usual_size(b, rows), largest), rows, choices)
+    ]
+
+
+def basis_widths(
+    rank: int, short_side: int, choices: Choices, shares: Sequence[float] = (0.6, 0.2)
+) -> list[int]:
+    """Return the choices of b: the rank, and each of these shares more. A small rank gets a larger share."""
+    if choices.oversample is None:
+        widths = [math.ceil((rank + share * (rank + 24)) / 8) * 8 for share in shares]
     else:
-        extras = [max(24, 3 * rank // 5), max(8, rank // 4)]
-    return [min(rank + extra, short_side, choices.sketch_size or short_side) for extra in extras]
+        widths = [rank + choices.oversample]
+    return sorted({min(width, short_side, choices.sketch_size or width) for width in widths}, reverse=True)
 
 
-def sketch_sizes(width: int, rows: int, choices: Choices) -> list[int]:
-    """Return the choices of l, best first, for a sketch that mixes ``rows`` rows (negative if unknown)."""
-    if choices.sketch_size is not None:
-        return [choices.sketch_size]
+def usual_size(width: int, rows: int = UNKNOWN) -> int:
+    """Return l for a sketch that mixes ``rows`` rows, where no later pass is counted on to make up for it."""
     size = max(min(40 * width, 3200), 1024, 6 * width)
-    if rows >= 0:
-        # Power steps on a sketch with more than a sixth of the rows cost more than another pass.
-        size = min(size, max(rows // 6, 8 * width), rows)
-    sizes = [size]
-    while sizes[-1] > 2 * width:
-        sizes.append(max(int(sizes[-1] * 0.8), 2 * width))
-    return sizes
+    return size if rows == UNKNOWN else min(size, max(rows // 6, 8 * width), rows)
 
 
 def power_steps(method: str, choices: Choices) -> int | None:
     if choices.power_iterations is not None or method == "classic":
         return choices.power_iterations
     return {"psd": 8, "one-pass": 3}.get(method, 2)
+
+
+def _sizes(width: int, largest: int, rows: int, choices: Choices) -> list[int]:
+    """Return the choices of l, from ``largest`` down to twice the width."""
+    if choices.sketch_size is not None:
+        return [choices.sketch_size]
+    sizes = [max(largest, 2 * width)]
+    while sizes[-1] > 2 * width:
+        sizes.append(max(int(sizes[-1] * 0.75), 2 * width))
+    return sizes if rows == UNKNOWN else sorted({min(size, rows) for size in sizes}, reverse=True)
+
+
+def _quickest_first(request: Request, way: Settings, choices: Choices, largest: int) -> list[Settings]:
+    """Rank the choices of b, l and q by their time, and keep each that is leaner than all quicker ones."""
+    m, n = oriented(request, way).shape
+    widths = basis_widths(
+        request.rank, n if m == UNKNOWN else min(m, n), choices, (0.2, 0.35, 0.5, 0.7, 0.9, 1.2, 1.6)
+    )
+    steps = (1, 2, 3) if choices.power_iterations is None else (choices.power_iterations,)
+    grid = np.array(
+        [(b, l, q) for b in widths for l in _sizes(b, min(100 * b, largest), m, choices) for q in steps]
+    )
+    grid = grid[np.argsort(Model.of(request, way).sketched(*grid.T.astype(float)), kind="stable")]
+    kept = []
+    while len(grid):
+        b, l, q = grid[0].tolist()
+        kept.append(replace(way, width=b, sketch_size=l, power_iterations=q))
+        grid = grid[(grid[:, 0] < b) | (grid[:, 1] < l)]
+    return kept

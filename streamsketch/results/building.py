@@ -57,15 +57,12 @@ def nystrom_result(session: Session, pairs: Eigenpairs) -> NystromResult:
     found = pairs.values[:rank][pairs.values[:rank] > 0]
     vectors = completed(pairs.vectors[:, : len(found)], rank, np.arange(rank)).astype(dtype, copy=False)
     errors = _padded(pairs.errors[: len(found)], rank)
-    left = max(pairs.trace - found.sum(), 0)
-    # The subtraction cancels when little is left; the Frobenius norm of what is left is at most its trace.
-    residual = np.sqrt(np.clip(problem.total - found @ found, (pairs.values[rank:] ** 2).sum(), None))
     error = ErrorEstimate(
         errors,
-        float(min(residual, left) / np.sqrt(problem.total or 1)),
+        pairs.frobenius,
         bool(errors.max() <= problem.request.tol),
         pairs.resolution * problem.unit,
-        float(left / (pairs.trace or 1)),
+        pairs.trace_error,
     )
     values = (_padded(found, rank) * problem.unit).astype(np.finfo(dtype).dtype)
     vectors *= phases_of(largest_entries(vectors))
