@@ -6,16 +6,18 @@ import os
 import socket
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from streamsketch.core.errors import InputError, StreamsketchError
-from streamsketch.storage.location import Location
+from streamsketch.storage.location import Location, StoreError
 from streamsketch.storage.record import Record, is_record
 from streamsketch.storage.writers import write_hdf5, write_zarr
 
 ROOT_METADATA = "zarr.json"
+UNFINISHED = ".streamsketch-unfinished"  # marks what an interrupted upload left as ours to replace
+PREVIOUS = "previous"
 
 
 class Destination:
@@ -29,82 +31,116 @@ class Destination:
         inputs: Sequence[str] = (),
     ) -> None:
         self.target, self.overwrite = Location.of(path, storage_options), overwrite
-        suffix = Path(self.target.name).suffix.lower()
+        suffix = Path(path).suffix.lower()
         self.is_zarr = suffix == ".zarr"
         if not (self.is_zarr or (self.target.is_local and suffix in (".h5", ".hdf5"))):
             raise InputError(f"Cannot write {self.target}. End its name with .zarr or, on a local disk, .h5.")
-        if self.target.is_local and not os.access(Path(self.target.path).parent, os.W_OK):
+        if any(
+            is_nested(str(self.target), source) or is_nested(source, str(self.target)) for source in inputs
+        ):
             raise InputError(
-                f"Cannot write {self.target}: its folder does not exist or is read-only. Create it first."
+                f"The output {self.target} would overwrite or lie inside the input. Choose another path."
             )
-        for source in inputs:
-            if _nested(str(self.target), source):
-                raise InputError(
-                    f"The output {self.target} would overwrite or lie inside the input. Choose another path."
-                )
-        self._check_free()
         self._prefix = f".{self.target.name}.partial-{socket.gethostname()}-"
         self.scratch = self.target.sibling(f"{self._prefix}{os.getpid()}-{uuid.uuid4().hex[:8]}")
+        self._staged = self.scratch / ("result.zarr" if self.is_zarr else "result.h5")
+        self._require_writable()
+        if self.target.is_local:
+            self._sweep()
+        self._require_free()
 
     def commit(self, record: Record) -> None:
-        staged = self.scratch / "result.zarr" if self.is_zarr else self.scratch / "result.h5"
+        self.stage(record)
+        self.publish()
+
+    def stage(self, record: Record) -> None:
+        """Write the whole output in the scratch folder."""
         with explained_failure(f"write {self.target}"):
             self.scratch.filesystem.makedirs(self.scratch.path, exist_ok=True)
-            if self.is_zarr:
-                write_zarr(record, staged)
-            else:
-                write_hdf5(record, staged.path)
-            self._check_free()
-            if self.target.is_local:
-                self._rename(Path(staged.path))
-                self._sweep()
-            else:
-                self._upload(staged)
+            (write_zarr if self.is_zarr else write_hdf5)(record, self._staged)
 
-    def _check_free(self) -> None:
-        if not self.target.exists():
+    def publish(self) -> None:
+        """Put the staged output in its place."""
+        self._require_free()
+        if self.target.is_local:
+            with explained_failure(f"write {self.target}"):
+                self._rename()
+        else:
+            self._upload()
+
+    def _require_writable(self) -> None:
+        if self.target.is_local:
+            folder = Path(self.target.path).parent
+            if not (folder.is_dir() and os.access(folder, os.W_OK)):
+                raise InputError(
+                    f"Cannot write {self.target}: its folder does not exist or is read-only. Create it first."
+                )
             return
-        if not self.overwrite:
-            raise InputError(
-                f"{self.target} exists. Pass overwrite=True (--overwrite) to replace it, or choose another path."
-            )
+        probe = self.scratch / UNFINISHED
+        try:
+            probe.filesystem.pipe_file(probe.path, b"")
+        except StoreError as error:
+            raise InputError(f"Cannot write {self.target}. {error}") from None
+        self.scratch.remove()
+
+    def _require_free(self) -> None:
+        if not self.target.exists() or self._is_unfinished():
+            return
         if not is_record(self.target):
             raise InputError(
                 f"{self.target} exists and is not a streamsketch result, so it is never replaced. Choose another path."
             )
+        if not self.overwrite:
+            raise InputError(
+                f"{self.target} exists. Pass overwrite=True (--overwrite) to replace it, or choose another path."
+            )
 
-    def _rename(self, staged: Path) -> None:
-        for path in staged.rglob("*") if staged.is_dir() else [staged]:
-            if path.is_file():
-                with path.open("rb+") as file:
-                    os.fsync(file.fileno())  # or a power cut could leave the name without the data
-        target, previous = Path(self.target.path), staged.with_name("previous")
+    def _is_unfinished(self) -> bool:
+        return (self.target / UNFINISHED).exists() and not (self.target / ROOT_METADATA).exists()
+
+    def _rename(self) -> None:
+        staged, target = Path(self._staged.path), Path(self.target.path)
+        for path in [*staged.rglob("*"), staged]:
+            flush(path)  # or a power cut could leave the name without the data
         try:
-            if target.is_dir():
-                target.rename(previous)
+            if target.is_dir() or (self.is_zarr and target.exists()):
+                target.rename(staged.with_name(PREVIOUS))
             staged.replace(target)
         finally:
-            if previous.exists() and not target.exists():
-                previous.rename(target)
+            self._restore(staged.parent)
+        flush(target.parent)
 
-    def _upload(self, staged: Location) -> None:
+    def _restore(self, scratch: Path) -> None:
+        """Put the previous result back, if it was moved aside for one that never came."""
+        if (
+            (scratch / PREVIOUS).exists()
+            and (scratch / self._staged.name).exists()
+            and not self.target.exists()
+        ):
+            (scratch / PREVIOUS).rename(self.target.path)
+
+    def _upload(self) -> None:
         """Copy within an object store, which cannot rename. The group's own metadata marks it whole."""
-        filesystem = self.target.filesystem
+        filesystem, staged, target = self.target.filesystem, self._staged, self.target
         names = [path.removeprefix(f"{staged.path}/") for path in filesystem.find(staged.path)]
-        (self.target / ROOT_METADATA).remove()
-        self.target.remove()
+        marker, root = (target / UNFINISHED).path, (target / ROOT_METADATA).path
+        previous = set(filesystem.find(target.path)) - {marker}
+        filesystem.pipe_file(marker, b"")
+        for paths in filter(None, (previous & {root}, previous - {root})):
+            filesystem.rm(sorted(paths))
         for batch in ([name for name in names if name != ROOT_METADATA], [ROOT_METADATA]):
-            filesystem.copy(
-                [(staged / name).path for name in batch], [(self.target / name).path for name in batch]
-            )
+            sources, copies = ([(folder / name).path for name in batch] for folder in (staged, target))
+            filesystem.copy(sources, copies, on_error="raise")
+        (target / UNFINISHED).remove()
 
     def _sweep(self) -> None:
         """Remove what killed runs on this machine left beside this output."""
         import psutil
 
         for path in Path(self.target.path).parent.glob(f"{glob.escape(self._prefix)}*-*"):
-            pid = path.name.removeprefix(self._prefix).split("-")[0]
+            pid = path.name.removeprefix(self._prefix).rpartition("-")[0]
             if pid.isdigit() and not psutil.pid_exists(int(pid)):
+                self._restore(path)
                 self.target.sibling(path.name).remove()
 
 
@@ -121,14 +157,33 @@ def save(
         destination.scratch.remove()
 
 
+def flush(path: Path) -> None:
+    """Wait until a file, or the names in a folder, are on the disk."""
+    if path.is_dir():
+        with suppress(OSError):  # not every system can
+            _sync(os.open(path, os.O_RDONLY))
+    else:
+        _sync(os.open(path, os.O_RDWR))
+
+
+def _sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 @contextmanager
 def explained_failure(action: str) -> Iterator[None]:
     try:
         yield
+    except StreamsketchError:
+        raise
     except (OSError, RuntimeError) as error:  # h5py reports a full disk as either
+        number = getattr(error, "errno", None)
         raise StreamsketchError(
-            f"Could not {action}: {error}. Check the free space and permissions there, then run it again. "
-            "Any earlier result is untouched."
+            f"Could not {action}: {os.strerror(number) if number else error}. Check the free space and "
+            "permissions there, then run it again. Any earlier result is untouched."
         ) from error
 
 
@@ -140,10 +195,13 @@ def explained_full_disk() -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        with explained_failure("write the factors"):
+        with explained_failure("write the factors to the folder of checkpoint, out or TMPDIR"):
             raise
 
 
-def _nested(first: str, second: str) -> bool:
-    one, other = (Path(path) if "://" in path else Path(path).resolve() for path in (first, second))
-    return one.is_relative_to(other) or other.is_relative_to(one)
+def is_nested(inner: str, outer: str) -> bool:
+    """Say whether the path or URL ``inner`` is ``outer`` or lies in it, under any of its names."""
+    if "://" in inner or "://" in outer:
+        return Path(inner).is_relative_to(outer)
+    path = Path(inner).resolve()
+    return os.path.exists(outer) and any(p.exists() and p.samefile(outer) for p in (path, *path.parents))

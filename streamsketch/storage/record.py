@@ -3,20 +3,23 @@
 import json
 import math
 import os
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from deflate import crc32
 
-from streamsketch.core.errors import InputError
+from streamsketch.core.errors import InputError, StreamsketchError
+from streamsketch.core.summary import printable
 from streamsketch.linalg.arrays import Array
 from streamsketch.storage.location import Location
 
 FORMAT_VERSION = 1
 VERSION_ATTRIBUTE = "streamsketch_format"
+TEXT_ATTRIBUTES = ("kind", "metadata", "arrays")
+CHECKSUM_ATTRIBUTE = "crc32"
 
 
 @dataclass
@@ -41,11 +44,12 @@ class Record:
         return {n.removeprefix(prefix): np.asarray(a) for n, a in self.arrays.items() if n.startswith(prefix)}
 
     def attributes(self) -> dict[str, Any]:
+        texts = self.kind, json.dumps(self.metadata), json.dumps(list(self.arrays))
+        attributes = dict(zip(TEXT_ATTRIBUTES, texts, strict=True))
         return {
             VERSION_ATTRIBUTE: FORMAT_VERSION,
-            "kind": self.kind,
-            "metadata": json.dumps(self.metadata),
-            "arrays": json.dumps(list(self.arrays)),
+            **attributes,
+            CHECKSUM_ATTRIBUTE: _text_checksum(attributes),
         }
 
 
@@ -56,23 +60,39 @@ class StoredArray:
 
     def __init__(self, location: Location, name: str, transposed: bool = False, owner: Any = None) -> None:
         """``owner`` is kept alive, for a temporary folder that must last as long as the array."""
-        self.location, self.name, self.transposed, self.owner = location, name, transposed, owner
-        with open_group(location) as group:
-            shape, self.dtype = tuple(group[name].shape), np.dtype(group[name].dtype)
-        self.shape = shape[::-1] if transposed else shape
+        self.name, self.transposed, self.owner = name, transposed, owner
+        self.location = location
+
+    @property
+    def location(self) -> Location:
+        return self._location
+
+    @location.setter
+    def location(self, location: Location) -> None:
+        with _reading(location) as group:
+            shape, self.dtype = tuple(group[self.name].shape), np.dtype(group[self.name].dtype)
+            self._location, self._stamp = location, group.attrs.get(CHECKSUM_ATTRIBUTE)
+        self.shape = shape[::-1] if self.transposed else shape
         self.ndim, self.nbytes = len(shape), math.prod(shape) * self.dtype.itemsize
 
     @property
     def T(self) -> "StoredArray":
-        return StoredArray(self.location, self.name, not self.transposed, self.owner)
+        transpose = object.__new__(StoredArray)
+        vars(transpose).update(vars(self), transposed=not self.transposed, shape=self.shape[::-1])
+        return transpose
+
+    def fingerprint(self) -> str:
+        return f"{self.name} {self.shape} {self._stamp}"
 
     def __getitem__(self, index: Any) -> Array:
-        index = index if isinstance(index, tuple) else (index,)
-        if self.transposed:
-            index = (*(part for part in index if part is not ...), slice(None), slice(None))[1::-1]
-        with open_group(self.location) as group:
-            values = _take(group[self.name], index)
-        return values.T if self.transposed else values
+        wanted, order = _outer_index(index, self.shape)
+        with _reading(self.location) as group:
+            if self._stamp not in (None, group.attrs.get(CHECKSUM_ATTRIBUTE)):
+                raise InputError(f"{self.location} now holds another result. Open it again with ss.load.")
+            array = group[self.name]
+            values = _take(array, wanted[::-1]).T if self.transposed else _take(array, wanted)
+        selected: Array = values[order]
+        return selected
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self[...], dtype)
@@ -81,17 +101,44 @@ class StoredArray:
         return int(self.shape[0])
 
     def __repr__(self) -> str:
-        return f"<{self.name} {' x '.join(map(str, self.shape))} {self.dtype} in {self.location}>"
+        return printable(f"<{self.name} {' x '.join(map(str, self.shape))} {self.dtype} in {self.location}>")
 
 
-def _take(array: Any, index: tuple[Any, ...]) -> Array:
-    """Index as NumPy would. HDF5 and Zarr themselves take only increasing positions."""
-    for axis, part in enumerate(index):
-        if isinstance(part, list | np.ndarray) or (isinstance(part, slice) and (part.step or 1) < 0):
-            wanted, order = np.unique(np.arange(array.shape[axis])[part], return_inverse=True)
-            before = (slice(None),) * axis
-            return np.asarray(array[(*before, wanted)])[(*index[:axis], order, *index[axis + 1 :])]
-    return np.asarray(array[index])
+def _outer_index(index: Any, shape: tuple[int, ...]) -> tuple[list[slice | Array], tuple[Any, ...]]:
+    """Split a NumPy index into the increasing positions that HDF5 and Zarr take, and an index into those."""
+    parts = list(index) if isinstance(index, tuple) else [index]
+    gap = next((place for place, part in enumerate(parts) if part is ...), len(parts))
+    used = sum(part is not None and part is not ... for part in parts)
+    if used > len(shape):
+        raise IndexError(f"too many indices: the array has {len(shape)} axes")
+    parts[gap : gap + 1] = [slice(None)] * (len(shape) - used)
+    wanted: list[slice | Array] = []
+    order: list[Any] = []
+    for part in parts:
+        if part is None:
+            order.append(None)
+            continue
+        positions = range(shape[len(wanted)])
+        if isinstance(part, slice):
+            span = positions[part]
+            forward = span if span.step > 0 else span[::-1]
+            wanted.append(slice(forward.start, forward[-1] + 1, forward.step) if span else slice(0, 0))
+            order.append(slice(None, None, 1 if span.step > 0 else -1))
+        else:
+            chosen = np.asarray(positions[part] if np.ndim(part) == 0 else np.arange(len(positions))[part])
+            unique, inverse = np.unique(chosen, return_inverse=True)
+            wanted.append(unique if unique.size else slice(0, 0))
+            order.append(inverse.reshape(chosen.shape)[()])
+    return wanted, tuple(order)
+
+
+def _take(array: Any, wanted: list[slice | Array]) -> Array:
+    """Read the outer product of ``wanted``. HDF5 takes a list on one axis only."""
+    listed = [axis for axis, part in enumerate(wanted) if not isinstance(part, slice)]
+    values = np.asarray(array[tuple(slice(None) if a in listed[1:] else p for a, p in enumerate(wanted))])
+    for axis in listed[1:]:
+        values = values.take(np.asarray(wanted[axis]), axis)
+    return values
 
 
 @contextmanager
@@ -99,20 +146,44 @@ def open_group(location: Location) -> Iterator[Any]:
     if location.is_folder():
         import zarr
 
-        yield zarr.open_group(location.zarr_store(read_only=True), mode="r", use_consolidated=False)
+        store = location.zarr_store(read_only=True)
+        with location.guarded():
+            # Only version 3: the metadata of version 2 can name a codec that unpickles.
+            yield zarr.open_group(store, mode="r", zarr_format=3, use_consolidated=False)
     else:
         import h5py
 
-        with location.filesystem.open(location.path) as handle, h5py.File(handle, "r") as file:
+        with (
+            location.guarded(),
+            location.filesystem.open(location.path) as handle,
+            h5py.File(handle, "r") as file,
+        ):
             yield file
+
+
+@contextmanager
+def _reading(location: Location) -> Iterator[Any]:
+    try:
+        with open_group(location) as group:
+            yield group
+    except StreamsketchError:
+        raise
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
+        state = f"is damaged ({error})" if location.exists() else "has been moved or deleted"
+        raise InputError(f"{location} {state}. Restore it from a copy, or compute it again.") from error
 
 
 def is_record(location: Location) -> bool:
     try:
-        with open_group(location) as group:
+        with _reading(location) as group:
             return VERSION_ATTRIBUTE in group.attrs
-    except (OSError, ValueError):
+    except StreamsketchError:
         return False
+
+
+def is_whole(array: Any) -> bool:
+    """Say whether an array has all its chunks. Zarr would read an absent one as zeros."""
+    return not hasattr(array, "nchunks") or not array.size or array.nchunks_initialized == array.nchunks
 
 
 def read_record(
@@ -124,30 +195,27 @@ def read_record(
         raise InputError(f"{location} does not exist. Check the path.")
     if not is_record(location):
         raise InputError(f"{location} is not a complete streamsketch result. Make one with out= or .save().")
-    try:
-        with open_group(location) as group:
-            if (version := group.attrs[VERSION_ATTRIBUTE]) > FORMAT_VERSION:
-                raise InputError(f"{location} has format version {version}. Upgrade streamsketch to read it.")
-            record = Record(str(group.attrs["kind"]), json.loads(group.attrs["metadata"]))
-            for name in json.loads(group.attrs["arrays"]):
-                array = group[name]
-                if hasattr(array, "nchunks") and array.size and array.nchunks_initialized != array.nchunks:
-                    raise OSError(f"chunks of {name} are absent")
-                is_factor = array.ndim == 2 and array.dtype.kind in "fc"
-                record.arrays[name] = (
-                    StoredArray(location, name) if is_factor and array.nbytes > largest else _values(array)
-                )
-    except InputError:
-        raise
-    except (OSError, KeyError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"{location} is damaged ({error}). Restore it from a copy, or compute it again."
-        ) from error
+    with _reading(location) as group:
+        attributes = dict(group.attrs)
+        if (version := attributes[VERSION_ATTRIBUTE]) > FORMAT_VERSION:
+            raise InputError(f"{location} has format version {version}. Upgrade streamsketch to read it.")
+        if attributes[CHECKSUM_ATTRIBUTE] != _text_checksum(attributes):
+            raise ValueError("its attributes fail their checksum")
+        record = Record(attributes["kind"], json.loads(attributes["metadata"]))
+        for name in json.loads(attributes["arrays"]):
+            if not is_whole(array := group[name]):
+                raise ValueError(f"chunks of {name} are absent")
+            stays = array.ndim == 2 and array.dtype.kind in "fc" and array.nbytes > largest
+            record.arrays[name] = StoredArray(location, name) if stays else _values(array)
     return record
 
 
 def checksum(values: Array) -> int:
-    return zlib.crc32(np.ascontiguousarray(values).view(np.uint8).ravel().data)
+    return int(crc32(np.ascontiguousarray(values).ravel().view(np.uint8).data))
+
+
+def _text_checksum(attributes: Mapping[str, str]) -> int:
+    return int(crc32("".join(attributes[name] for name in TEXT_ATTRIBUTES).encode()))
 
 
 def _values(array: Any) -> Array:
@@ -155,6 +223,6 @@ def _values(array: Any) -> Array:
         strings = array.asstr()[...] if hasattr(array, "asstr") else array[...]
         return np.array(np.asarray(strings).tolist(), str)
     values = np.asarray(array[...])
-    if "crc32" in array.attrs and array.attrs["crc32"] != checksum(values):
-        raise OSError(f"{array.name} fails its checksum")
+    if CHECKSUM_ATTRIBUTE in array.attrs and array.attrs[CHECKSUM_ATTRIBUTE] != checksum(values):
+        raise ValueError(f"{array.name} fails its checksum")
     return values
