@@ -39,6 +39,8 @@ from streamsketch.sources.stream import as_block
 from streamsketch.storage.location import Location
 from streamsketch.storage.record import Record, StoredArray
 
+BLOCK_ROOM = 48 * MiB  # for one block of A S, so that a sketch that fitted its budget can always answer
+
 
 class Sketch(Stored):
     """``A S`` (m × size), ``S₂ᵀA`` (size × n) and ``samples`` length-squared rows of a matrix A.
@@ -99,6 +101,8 @@ class Sketch(Stored):
         if isinstance(values, np.ndarray):
             values = values.view()
             values.flags.writeable = False  # so that any step works on a copy
+        if hasattr(block, "coords") and hasattr(block, "dims") and block.ndim > 1:
+            self._recipe.prepare(open_matrix(block))  # which compares its labels with ours
         matrix = self._recipe.prepare(open_matrix(values))
         box = tuple(slice(0, length) for length in values.shape)
         self._contents.add(matrix, with_exact_rows(matrix).block(box, values, Buffer()), start, self.memory)
@@ -113,6 +117,7 @@ class Sketch(Stored):
         contents = self._contents.union(other._contents)
         if not (self._contents.is_empty or other._contents.is_empty):
             self._recipe.require_same_columns(other._recipe)
+        contents.make_room(self.memory)
         merged = self._holding(contents, (other if self._contents.is_empty else self)._recipe, self.report)
         merged.memory, merged._threads = self.memory, self._threads
         merged._count(other.report)
@@ -262,7 +267,8 @@ class Sketch(Stored):
 
     def _session(self, options: Options) -> Session:
         AS = self._contents.AS
-        ours: Options = {"memory": self.memory, "threads": self._threads, "seed": self._design.seed}
+        memory = max(self.memory, self._contents.nbytes + BLOCK_ROOM)
+        ours: Options = {"memory": memory, "threads": self._threads, "seed": self._design.seed}
         return factor_session(Matrix(AS.panel(self._contents.Z.dtype)), AS.paths, ours | options)
 
     def _problem(self, session: Session, rank: int, settings: Settings, tol: float) -> Problem:
@@ -270,5 +276,5 @@ class Sketch(Stored):
         masked = self._contents.masked
         step = Standardize(None, ~masked) if masked.any() else None
         statistics = Statistics(self.shape[0], self._contents.total, masked, step)
-        settings = replace(settings, room=session.memory / 4)
+        settings = replace(settings, room=min(session.memory, self.memory) / 4)
         return Problem(Request(session.matrix, rank, tol=tol), settings, statistics, corrected=True)

@@ -116,8 +116,7 @@ class Contents:
         self.AS.runs.require_absent(start, start + block.shape[0])
         block, statistics = _surveyed(matrix, block)
         self._require_masked(statistics.masked)
-        if self.AS.held_bytes > max(memory - design.fixed_bytes(stored), memory / 8) / 2:
-            self.AS.spill(self.Z.dtype)
+        self.make_room(memory)
         block = _moved(block, start)
         floating = _converted(block, working_dtype(stored))
         piece = Piece(block.rows, slice(0, design.right.size), sketch_columns(floating, design.right))
@@ -127,6 +126,11 @@ class Contents:
         design.second_sketch(stored).add(State({"Z": self.Z}), floating)
         self.AS.add(piece)
         self.total, self.masked = self.total + float(statistics.total), statistics.masked
+
+    def make_room(self, memory: int) -> None:
+        """Move ``A S`` to disk once it takes half of what the rest leaves of ``memory``."""
+        if self.AS.held_bytes > max(memory - self.design.fixed_bytes(self.stored), memory / 8) / 2:
+            self.AS.spill(self.Z.dtype)
 
     def union(self, other: "Contents") -> "Contents":
         for name, value in asdict(self.design).items():

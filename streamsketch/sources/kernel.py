@@ -70,7 +70,7 @@ def _lift(points: Array, gamma: float) -> Array | None:
     That product loses eps·‖z‖² to cancellation, so the points are centred, and widened if they
     spread over many bandwidths. Return None if even double precision would lose too much.
     """
-    mean, parts = points.mean(axis=0, dtype=np.float64), slabs(*points.shape, 2**16)
+    mean, parts = points.mean(axis=0, dtype=np.float64), slabs(len(points), points.shape[1])
     spread = 2 * gamma * max(np.square(points[part] - mean).sum(axis=1).max() for part in parts)
     allowed = 1e-5 if points.dtype == np.float32 else 1e-12
     dtype = points.dtype if spread * epsilon(points.dtype) <= allowed else np.dtype(np.float64)

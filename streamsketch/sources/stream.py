@@ -138,7 +138,7 @@ class StreamSource(Source):
         cursor.ahead.append(block.copy() if _nbytes(block) <= LARGEST_COPIED else block)
         self._waiting = cursor
         sparse, width = not isinstance(block, np.ndarray), math.prod(block.shape[1:])
-        row_entries = min(2 * block.nnz // block.shape[0] + 16, width) if sparse else width
+        row_entries = min(2 * block.size // block.shape[0] + 16, width) if sparse else width
         return Layout(block.shape[1:], block.dtype.newbyteorder("="), sparse, row_entries)
 
     def _next_pass(self) -> "_Cursor":

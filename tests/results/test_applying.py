@@ -221,7 +221,7 @@ def test_large_outputs_are_streamed_to_disk(tmp_path, suffix):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < A.nbytes / 2
-    assert not (result.scores.in_memory or scores.in_memory or back.in_memory)
+    assert not any(array.in_memory for array in (result.scores, scores, back))
     assert np.abs(np.asarray(back) - A).max() < 1e-5
     np.testing.assert_allclose(most[-50:], A[-50:], atol=1e-5)
     np.testing.assert_allclose(ss.load(tmp_path / f"scores{suffix}")[::999], result.scores[::999], atol=1e-5)

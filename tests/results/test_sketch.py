@@ -8,6 +8,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import xarray as xr
 import zarr
 
 import streamsketch as ss
@@ -115,6 +116,15 @@ def test_merge_refuses_overlaps_other_preprocessing_and_other_things():
         whole(A).merge(A)
 
 
+def test_rows_with_other_labels_are_refused():
+    field = xr.DataArray(decaying().reshape(400, 3, 40), {"lat": [10, 20, 30]}, ("time", "lat", "lon"))
+    sketch, flipped = whole(field[:200]), field[200:, ::-1]
+    for add in (sketch.update, lambda part: sketch.merge(whole(part, start=200))):
+        with pytest.raises(ss.InputError, match="column 0 has lat 30"):
+            add(flipped)
+    assert_same_sketch(sketch.update(field[200:]), whole())
+
+
 def spoiled(value, where=(1, 7)):
     block = np.ones((3, 120))
     block[where] = value
@@ -203,8 +213,7 @@ def test_save_load_and_update_again(tmp_path, name, memory):
     sketch = ss.load(path, memory=memory)
     assert ("on disk" in repr(sketch)) == bool(memory)
     sketch.update(A[:100], 0).save(path, overwrite=True)  # moves the rows that it reads from that file
-    sketch.update(A[200:300], 200).memory = 2**24
-    assert_same_sketch(sketch, whole())
+    assert_same_sketch(sketch.update(A[200:300], 200), whole())
 
 
 def test_a_part_far_down_saves_only_its_own_rows(tmp_path):
@@ -224,13 +233,16 @@ def test_absent_rows_count_as_zero():
     assert "320; the others count as zero" in repr(sketch)
 
 
-@pytest.mark.parametrize("way", ["array", "iterator", "update", "out"])
+@pytest.mark.parametrize("way", ["array", "iterator", "update", "merge", "out"])
 def test_a_sketch_too_large_for_memory_goes_to_disk(tmp_path, monkeypatch, way):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     A = prescribed(12000, 120, DECAY[:20])
     parts = np.split(A, 60)
     if way == "update":
         sketch = functools.reduce(ss.Sketch.update, parts, empty(memory="3MiB"))
+    elif way == "merge":
+        halves = whole(A[:6000]), whole(A[6000:], start=6000)
+        sketch = functools.reduce(ss.Sketch.merge, halves, empty(memory="3MiB"))
     else:
         out = tmp_path / "sketch.zarr" if way == "out" else None
         sketch = whole(iter(parts) if way == "iterator" else A, memory="3MiB", out=out)
@@ -252,7 +264,7 @@ def test_tiles_and_threads_give_the_same_sketch(tmp_path):
     stored = zarr.create_array(tmp_path / "a.zarr", data=A, chunks=(130, 90))
     expected = product(ss.sketch(A, 40, threads=1).svd(4))
     np.testing.assert_allclose(
-        product(ss.sketch(stored, 40, memory="2MiB", threads=2).svd(4)), expected, atol=1e-10
+        product(ss.sketch(stored, 40, memory="4MiB", threads=2).svd(4)), expected, atol=1e-10
     )
 
 
@@ -387,3 +399,22 @@ def test_bad_arguments_are_refused(call, message):
 def test_a_second_sketch_too_large_for_memory_is_refused():
     with pytest.raises(ss.BudgetError, match="Lower size"):
         ss.Sketch(10**7, 10**4, memory="1GiB")
+
+
+def test_a_checkpoint_resumes_only_the_same_sketch(tmp_path):
+    for _ in range(2):
+        assert_same_sketch(whole(checkpoint=tmp_path / "steps"), whole())
+    with pytest.raises(ss.InputError, match="start"):
+        whole(checkpoint=tmp_path / "steps", start=400)
+
+
+def test_a_cluster_builds_the_same_sketch(tmp_path):
+    from distributed import Client
+
+    A = prescribed(9000, 120, DECAY[:20])
+    zarr.create_array(tmp_path / "a.zarr", data=A, chunks=(1000, 120))
+    local = {"processes": False, "n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with Client(host="127.0.0.1", protocol="tcp", **local) as client:
+        sketch = whole(tmp_path / "a.zarr", client=client, start=7, memory="8MiB", out=tmp_path / "out.zarr")
+    assert "on disk" in repr(sketch)
+    assert_same_sketch(sketch, whole(A, start=7))
