@@ -79,7 +79,9 @@ class Entries(Accumulator):
     stored: int  # entries in the whole source
 
     def add(self, state: State, block: Block) -> None:
-        entries = block.data.tocoo()
+        from scipy import sparse
+
+        entries = sparse.coo_array(block.data)
         if entries.nnz:
             places = np.stack([as_array(block.rows)[entries.row], as_array(block.columns)[entries.col]])
             name = "{}_{}".format(*places[:, 0])

@@ -1,7 +1,7 @@
 """The results of the norms and the constraint problems."""
 
 from dataclasses import asdict, dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,10 +28,15 @@ class Optimum(Stored):
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        return cls(**record.arrays, **record.metadata | {"report": Report(**record.metadata["report"])})
+        fields: dict[str, Any] = record.arrays | record.metadata
+        fields["report"] = Report(**fields["report"])
+        return cls(**fields)
 
     def _with_error(self, number: float) -> str:
-        return f"{number:.7g}" + ("" if self.standard_error is None else f" ± {self.standard_error:.2g}")
+        if self.standard_error is None:
+            return f"{number:.7g}"
+        two_digits = float(f"{self.standard_error:.2g}")
+        return f"{number:.7g} ± {two_digits:.7g}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
