@@ -34,7 +34,7 @@ class Bench:
                 job = replace(job, data=replace(job.data, folder=self.folder))
                 if self.small:
                     rank = min(job.rank, max(5, job.rank // 10))
-                    job = replace(job, data=job.data.shrunk(), rank=rank, runs=1)
+                    job = replace(job, data=job.data.shrunk(), rank=rank, repeats=0)
                 if not job.data.path.exists():
                     job.data.build()
                 job.spectrum()
@@ -59,7 +59,7 @@ class Bench:
     def series(self, job: Job, contender: Contender, **settings) -> None:
         """Run a contender once, and record its row or its many labelled rows."""
         if not self.prepare:
-            rows = process.run(contender, replace(job, runs=1), settings)
+            rows = process.run(contender, replace(job, repeats=0), settings)
             for row in rows if isinstance(rows, list) else [rows]:
                 self._record(job, row.pop("label", contender.__name__), "ours", row)
 
@@ -77,12 +77,9 @@ class Bench:
         def attempt(settings: dict) -> dict:
             return process.run(contender, job, settings) | {"settings": settings}
 
-        def score(row: dict) -> tuple:
-            return *job.shortfall(row), row.get("seconds", 0)
-
         if self.prepare:
             return {}
-        best = min(map(attempt, variants), key=score)
+        best = min(map(attempt, variants), key=job.standing)
         _, inaccurate, excess = job.shortfall(best)
         missed = [what for what, over in (("error", inaccurate), ("memory", excess)) if over]
         self._record(job, label, role, best | ({"missed": missed} if missed else {}))

@@ -19,7 +19,9 @@ class Job:
     centred: bool = False  # PCA
     cold: bool = False  # the input is dropped from the page cache before each run
     workers: int = 0  # one-thread processes in a dask cluster; none for threads
-    runs: int = 2  # of a contender that takes only seconds; the fastest counts
+    # A contender is run again, at most this often and for about this long, and the fastest run counts.
+    repeats: int = 1
+    repeat_seconds: float = 3
 
     def spectrum(self) -> np.ndarray:
         return self.data.spectrum(self.rank, self.centred)
@@ -34,3 +36,8 @@ class Job:
         used = row.get("peak_mib", 0) - row.get("before_mib", 0)
         excess = max(0, used - self.memory * max(self.workers, 1) - LIBRARY_MIB)
         return "failed" in row, row.get("error", 0) > self.tol, excess
+
+    def standing(self, row: dict, clock: str = "seconds") -> tuple[bool, bool, bool, float]:
+        """Order rows: those that finish, then that meet the error, then the memory, then the fastest."""
+        failed, inaccurate, excess = self.shortfall(row)
+        return failed, inaccurate, excess > 0, row.get(clock, 0)

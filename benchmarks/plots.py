@@ -35,8 +35,7 @@ def headline(suites: dict[str, Jobs], path: Path) -> None:
     for i, (title, rows) in enumerate(panels.items()):
         axes, seconds = figure.add_subplot(cells[i]), [row["seconds"] for row in rows]
         bars = axes.barh([row["label"] for row in rows], seconds, color=[_BLUE] + [_GREY] * (len(rows) - 1))
-        labels = [f"{row['seconds']:.3g} s, {row['peak_mib']} MiB" for row in rows]
-        axes.bar_label(bars, labels, padding=4, fontsize=9)
+        axes.bar_label(bars, list(map(_caption, rows)), padding=4, fontsize=9)
         axes.set(xlim=(0, 1.55 * max(seconds)), ylim=(heights[i // 2] - 0.5, -0.5), xticks=[], frame_on=False)
         axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
         axes.tick_params(length=0, labelsize=9)
@@ -72,6 +71,11 @@ def grid(comparisons: dict[str, tuple[dict, dict, dict]], path: Path) -> None:
     axes.grid(alpha=0.3)
     figure.legend(loc="outside upper right", ncols=3)
     figure.savefig(path)
+
+
+def _caption(row: dict) -> str:
+    caveat = f", error {row['error']:.0e}" if "error" in row.get("missed", ()) else ""
+    return f"{row['seconds']:.3g} s, {row['peak_mib']} MiB{caveat}"
 
 
 def _figure(width: float, height: float):

@@ -13,8 +13,6 @@ from benchmarks.job import Job
 
 Contender = Callable[..., dict | list[dict]]
 
-_REPEAT_BELOW = 5  # seconds
-
 
 def run(contender: Contender, job: Job, settings: dict, cpu_limit: float | None = None):
     """Return what the contender returns, or a row that says why it failed."""
@@ -41,8 +39,8 @@ def _fastest(contender: Contender, job: Job, settings: dict, cpu_limit: float | 
     if cpu_limit is not None:
         resource.setrlimit(resource.RLIMIT_CPU, (round(cpu_limit),) * 2)
     row = attempt()
-    for _ in range(job.runs - 1):
-        if row["seconds"] < _REPEAT_BELOW:
+    if isinstance(row, dict):
+        for _ in range(min(int(job.repeat_seconds / row["seconds"]), job.repeats)):
             row["seconds"] = min(row["seconds"], attempt()["seconds"])
     return row
 

@@ -4,6 +4,7 @@ import json
 import platform
 import re
 from importlib.metadata import version
+from operator import itemgetter
 from pathlib import Path
 
 import psutil
@@ -40,7 +41,7 @@ def write(path: Path, content: dict) -> None:
 
 
 def _machine() -> dict:
-    blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
+    blas = min((pool for pool in threadpool_info() if pool["user_api"] == "blas"), key=itemgetter("filepath"))
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
         "processor": model[1] if model else platform.machine(),

@@ -35,7 +35,7 @@ def tuned(job: Job) -> dict:
     """Return the name of a function in ``peers`` and its settings, searching only the first time."""
     key = f"{job.data.name}, rank {job.rank}, {job.memory} MiB, tol {job.tol:g}"
     if key not in results.read(SETTINGS):
-        best = _search(replace(job, cold=False, workers=0, runs=1))
+        best = _search(replace(job, cold=False, workers=0, repeats=0))
         results.write(SETTINGS, results.read(SETTINGS) | {key: best})
     return results.read(SETTINGS)[key]
 
@@ -61,7 +61,7 @@ def _search(job: Job) -> dict:
         search.climb(peer, [rung | kept for rung in rungs if rung["n_power_iter"] > start["n_power_iter"]])
     if not climate and min(job.data.shape) <= 1000:
         search.attempt("dask_svd", {})
-    return search.best
+    return search.winner()
 
 
 def _ladder(job: Job) -> Iterator[dict]:
@@ -90,7 +90,7 @@ class _Search:
     def __init__(self, job: Job) -> None:
         self.job, self.best, self._score = job, None, None
         self._missed_tol = False  # by the last trial
-        self._tried = []
+        self._tried, self._trials = [], []
 
     def attempt(self, peer: str, settings: dict) -> bool:
         """Try a setting, and say whether it is the best so far."""
@@ -103,10 +103,15 @@ class _Search:
         score = (*self.job.shortfall(row), row.get("cpu_seconds", 0))
         print(f"    trying {peer} {settings}: {row}", flush=True)
         self._missed_tol = score[1]
+        self._trials.append((self.job.standing(row, "cpu_seconds"), {"peer": peer, "settings": settings}))
         if self._score is not None and score >= self._score:
             return False
         self.best, self._score = {"peer": peer, "settings": settings}, score
         return True
+
+    def winner(self) -> dict:
+        """The search follows the excess of memory down, but if it never reaches none, speed decides."""
+        return min(self._trials, key=lambda trial: trial[0])[1]
 
     def climb(self, peer: str, rungs: list[dict]) -> None:
         """Try more and more steps, until that stops paying."""

@@ -97,6 +97,6 @@ def by_hand(job: Job) -> list[dict]:
     planned = min((timed(job, source) for _ in range(2)), key=lambda row: row["seconds"])
     for options in settings:
         with suppress(ss.BudgetError, ss.InputError):  # a setting that does not fit is not a candidate
-            tried.append(timed(job, source, **options) | {"settings": options})
+            tried.append(timed(job, source, passes=planned["reads"] + 2, **options) | {"settings": options})
     best = min(tried, key=lambda row: (row["error"] > job.tol, row["seconds"]))
     return [planned | {"label": "planner"}, best | {"label": "best by hand"}]

@@ -24,7 +24,7 @@ def faces(bench: Bench) -> None:
         bench.ours(job, ours.api)
         bench.ours(job, ours.estimator, f"{OURS}, estimator")
         bench.ours(job, ours.command_line, f"{OURS}, command line")
-        bench.ours(replace(job, workers=2, runs=1), ours.api, f"{OURS}, two workers")
+        bench.ours(replace(job, workers=2, repeats=0), ours.api, f"{OURS}, two workers")
     task = replace(DENSE[0], memory=512)
     for job in bench.jobs(
         replace(task, name="10000 x 10000 in Zarr, rank 50, 512 MiB, threads"),

@@ -17,7 +17,7 @@ def scaling(bench: Bench) -> None:
         data = Synthetic(f"rows-{rows}.h5", (rows, 6000))
         for job in bench.jobs(Job(f"{rows} x 6000, HDF5, rank 40, without U", data, 40)):
             bench.ours(job, ours.api, compute_u=False)
-    for job in bench.jobs(Job("the plan for a million chunks", rank=50, memory=8192, runs=1)):
+    for job in bench.jobs(Job("the plan for a million chunks", rank=50, memory=8192, repeats=0)):
         bench.ours(job, overheads.planning, shape=(1000000, 100000), chunks=(1000, 100))
 
 

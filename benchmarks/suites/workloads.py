@@ -10,25 +10,28 @@ from benchmarks.inputs.fields import Climate, Counts
 from benchmarks.job import Job
 from benchmarks.results import OURS
 
-ZARR = Job("polydecay, Zarr, rank 40, 1 GiB, error 1e-3", POLYDECAY_ZARR, 40, tol=1e-3)
-HDF5 = Job("polydecay, HDF5, rank 40, 1 GiB, error 1e-3", POLYDECAY_HDF5, 40, tol=1e-3)
-DEFAULTS = Job("polydecay, Zarr, rank 40, 1 GiB, defaults", POLYDECAY_ZARR, 40)
+ZARR = Job("polydecay, Zarr, rank 40, 1 GiB, error 1e-3", POLYDECAY_ZARR, 40, tol=1e-3, repeat_seconds=6)
+HDF5 = Job("polydecay, HDF5, rank 40, 1 GiB, error 1e-3", POLYDECAY_HDF5, 40, tol=1e-3, repeat_seconds=6)
+DEFAULTS = Job("polydecay, Zarr, rank 40, 1 GiB, defaults", POLYDECAY_ZARR, 40, repeat_seconds=6)
 
 
 def headline(bench: Bench) -> None:
     for job in bench.jobs(ZARR, HDF5, Job("polydecay, Zarr, rank 200, 1 GiB", POLYDECAY_ZARR, 200)):
         bench.ours(job, ours.api)
         bench.tuned_peer(job)
-        bench.peer(job, peers.randomized_svd, "load, then scikit-learn")
+        if job.rank == 40:
+            bench.peer(job, peers.randomized_svd, "load, then scikit-learn")
     for job in bench.jobs(DEFAULTS):
         bench.ours(job, ours.api)
         bench.ours(job, ours.api, f"{OURS}, one thread", threads=1)
         bench.ours(replace(job, memory=256), ours.api, f"{OURS}, 256 MiB")
         bench.ours(job, ours.api, f"{OURS}, classic method", method="classic")
-    for job in bench.jobs(replace(DEFAULTS, name="polydecay, Zarr, rank 40, 1 GiB, SVD and PCA", runs=3)):
+    for job in bench.jobs(
+        replace(DEFAULTS, name="polydecay, Zarr, rank 40, 1 GiB, SVD and PCA", repeats=2, repeat_seconds=10)
+    ):
         bench.ours(job, ours.api, compute_u=False)
         bench.ours(replace(job, centred=True), ours.api, f"{OURS}, PCA", compute_u=False)
-        bench.ours(replace(job, centred=True, runs=1), ours.api, f"{OURS}, PCA with scores")
+        bench.ours(replace(job, centred=True, repeats=0), ours.api, f"{OURS}, PCA with scores")
     for job in bench.jobs(replace(DEFAULTS, name="polydecay, Zarr, rank 40, 1 GiB, one pass", tol=1)):
         bench.ours(job, ours.api, passes=1)
         bench.ours(job, floor.plain_read, "plain read")
@@ -81,7 +84,7 @@ def in_memory(bench: Bench) -> None:
         # Below 1e-6, an error is float32 rounding, which no setting removes.
         bench.ours(replace(job, tol=max(peer.get("error", 1e-4), 1e-6)), ours.api, preloaded=True)
     small = Synthetic("small.h5", (1000, 50), "float64")
-    for job in bench.jobs(Job("1000 x 50 float64, rank 5", small, 5, runs=10)):
+    for job in bench.jobs(Job("1000 x 50 float64, rank 5", small, 5, repeats=10)):
         bench.ours(job, ours.api, preloaded=True)
         bench.peer(job, peers.lapack, "numpy.linalg.svd")
 
@@ -91,7 +94,9 @@ def cluster(bench: Bench) -> None:
         bench.ours(job, ours.api)
         bench.ours(replace(job, workers=0), ours.api, f"{OURS}, on threads")
         bench.tuned_peer(job)
-    for job in bench.jobs(replace(DEFAULTS, name="polydecay, Zarr, rank 40, checkpoints", runs=3)):
+    for job in bench.jobs(
+        replace(DEFAULTS, name="polydecay, Zarr, rank 40, checkpoints", repeats=2, repeat_seconds=10)
+    ):
         bench.ours(job, ours.api)
         bench.ours(job, ours.checkpointed, f"{OURS}, with a checkpoint")
         bench.ours(job, ours.checkpointed, f"{OURS}, saved every second", checkpoint_interval=1)
