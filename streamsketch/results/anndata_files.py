@@ -21,8 +21,6 @@ from streamsketch.storage.destination import explained_failure
 # By group and name: a dictionary, or a matrix that can be sliced by rows.
 Elements: TypeAlias = dict[tuple[str, str], Any]
 
-_SLAB_ENTRIES = 2**20
-
 
 def target_names(target: str | os.PathLike[str]) -> tuple[Array, Array]:
     """Return the names of a file's cells and genes, or refuse a file that cannot be added to."""
@@ -101,7 +99,7 @@ def _write(root: Any, group: str, name: str, value: Any) -> None:
     if isinstance(value, dict):
         write_elem(root[group], name, value)
         return
-    parts = slabs(*value.shape, _SLAB_ENTRIES)
+    parts = slabs(*value.shape)
     if hasattr(root, "create_array"):
         chunks = (parts[0].stop, value.shape[1])
         array = root[group].create_array(name, shape=value.shape, dtype=value.dtype, chunks=chunks)

@@ -166,7 +166,7 @@ class _ChunkReader(Reader):
                 leading = not any(side.start for side in group.within)
                 piece = Piece(chunks, found, self._chunk_shape, group.within, group.cells(values), leading)
                 if self._held and self._held[0] == found and len(chunks) == 1:
-                    piece.cells[...] = self._held[1][..., *piece.within]
+                    piece.cells[...] = piece.wanted(self._held[1])
                 else:
                     yield from raw_parts(piece) if self._source.cuttable and found else (piece,)
 
@@ -175,7 +175,7 @@ class _ChunkReader(Reader):
         cells, absent = piece.cells, set(range(len(piece.chunks)))
         if not piece.runs:
             return absent
-        shape = cells.shape[: -len(piece.shape)] + piece.shape
+        shape = piece.grid + piece.shape
         in_place = cells.shape == shape and cells.flags.c_contiguous
         if not in_place:
             self._held = None
@@ -188,7 +188,7 @@ class _ChunkReader(Reader):
                 )
                 absent.difference_update(range(run.first, run.first + len(run.sizes)))
         if not in_place and len(absent) < len(piece.chunks):
-            cells[...] = decoded[..., *piece.within]
+            cells[...] = piece.wanted(decoded)
             if len(piece.chunks) == 1 and not self._source.cuttable:
                 self._held = piece.runs, decoded
         return absent
@@ -212,7 +212,7 @@ class _ChunkReader(Reader):
     def _fill(self, piece: Piece, number: int) -> None:
         if self._source.strict or self._layout.fill is None:
             raise absent_chunk(self._source.name, piece.chunks[number], self._source.strict)
-        piece.cells[np.unravel_index(number, piece.cells.shape[: -len(piece.shape)])] = self._layout.fill
+        piece.cells[np.unravel_index(number, piece.grid)] = self._layout.fill
         self.missing_chunks += piece.leading
 
     def _batches(self, items: Iterator[T]) -> Iterator[list[T]]:

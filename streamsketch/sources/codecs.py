@@ -174,7 +174,7 @@ def _expand_lzf(data: Array, out: Array) -> int:
     """Undo h5py's own compressor, which no library offers without the GIL. Bad data gives a wrong size."""
     read = size = 0
     while read + 1 < len(data):
-        length, low = divmod(np.int64(data[read]), 32)
+        length, low = data[read] // 32, data[read] % 32
         if not length:  # literal bytes follow
             source, start, length = data, read + 1, low + 1
             read += 1 + length

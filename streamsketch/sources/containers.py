@@ -81,11 +81,19 @@ class Container(ABC):
 class SingleFile(Container, Node):
     """A file that is its own root, and holds no handle."""
 
+    members: Mapping[str, Node] = {}
+
     def __init__(self, file: Location) -> None:
         self.file, self.name = file, file.name
 
     def root(self) -> AbstractContextManager[Node]:
         return nullcontext(self)
+
+    def names(self) -> Iterable[str]:
+        return self.members
+
+    def child(self, name: str) -> Node | None:
+        return self.members.get(name)
 
 
 def array_name(container: str, key: str) -> str:

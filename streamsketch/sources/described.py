@@ -33,6 +33,10 @@ class Described(Source):
         self.description = description
         return self
 
+    def alone(self) -> "Described":
+        """Return the best way to read this when it is the whole matrix, and not one file of a series."""
+        return self
+
     def labels(self) -> Labels:
         if self.description is None:
             return Labels()

@@ -55,6 +55,13 @@ class Piece(NamedTuple):
     cells: Array
     leading: bool  # holds its chunks' first values, so that an absent chunk is counted once
 
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return self.cells.shape[: -len(self.shape)]
+
+    def wanted(self, decoded: Array) -> Array:
+        return decoded[(slice(None),) * len(self.grid) + self.within]
+
 
 def groups(box: Box, chunk_shape: tuple[int, ...], most: int) -> Iterator[Group]:
     """Cover ``box`` with groups of at most ``most`` chunks."""

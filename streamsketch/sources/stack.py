@@ -21,7 +21,7 @@ T = TypeVar("T")
 def stack(members: Sequence[Described], axis: int | None) -> Described:
     """Join ``members`` along ``axis``, or make each one a row if that is None."""
     if len(members) == 1 and axis is not None:
-        return members[0]
+        return members[0].alone()
     first = members[0]
     for member in members:
         if isinstance(member, LazySource):

@@ -36,6 +36,16 @@ def write_v73():
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
 
 
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("dtype", ["f8", "c8", "i2"])
+def test_a_series_of_v7_files_is_loaded_a_file_at_a_time(dtype, compressed):
+    series = numbers((3, 5, 4), dtype)
+    for step, values in enumerate(series):
+        scipy.io.savemat(f"step{step}.mat", {"z": 1j, "u": values}, do_compression=compressed)
+    source = assert_reads(series, "step*.mat", row_dims=0)
+    assert (source.dtype, source.in_memory) == (dtype, False)
+
+
 @pytest.mark.parametrize("write", [write_v7, write_v73])
 def test_variables_are_as_matlab_shows_them(write):
     write()

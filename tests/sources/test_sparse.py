@@ -96,6 +96,11 @@ def test_matrix_market(matrix):
         assert_reads(scipy.sparse.csr_array(matrix).toarray(), path)
 
 
+def test_matrix_market_that_ends_in_a_space_and_no_line_break():
+    Path("a.mtx").write_text("%%MatrixMarket matrix coordinate real general\n1 2 1\n1 2 7 ")
+    assert read("a.mtx").tolist() == [[0, 7]]
+
+
 @pytest.mark.parametrize(("field", "number"), [("integer", "1e+05"), ("real", "1.0D+05")])
 def test_matrix_market_as_r_and_fortran_write_it(field, number):
     Path("a.mtx").write_text(
@@ -106,7 +111,14 @@ def test_matrix_market_as_r_and_fortran_write_it(field, number):
 
 @pytest.mark.parametrize(
     ("entries", "fault"),
-    [("1 1 1,5\n2 2 1", "character ','"), ("1 1 1", "Truncated"), ("3 1 1\n1 1 1", "bounds")],
+    [
+        ("1 1 1,5\n2 2 1", "character ','"),
+        ("1 1 1", "Truncated"),
+        ("3 1 1\n1 1 1", "bounds"),
+        ("1 1 1.234.5\n2 2 1", "second point"),
+        ("1 1 1.5-300\n2 2 1", "exponent"),
+        ("1 1 1 2\n2 2 1 2", "4 numbers"),
+    ],
 )
 def test_damaged_matrix_market(entries, fault):
     Path("a.mtx").write_text(f"%%MatrixMarket matrix coordinate real general\n2 2 2\n{entries}\n")

@@ -34,6 +34,7 @@ class _Hdf5Node(Node):
     def __init__(self, file: Hdf5File, item: Any, key: str, ancestors: tuple[Any, ...]) -> None:
         self._file, self._item, self.key, self._ancestors = file, item, key, ancestors
         self.attrs = _Attributes(item.attrs)
+        self._children: dict[str, Node | None] = {}
         if isinstance(item, h5py.Dataset):
             self.shape, self.chunks = item.shape or (), item.chunks
             self.netcdf = "DIMENSION_LIST" in self.attrs
@@ -42,12 +43,17 @@ class _Hdf5Node(Node):
 
     @functools.cached_property
     def dims(self) -> tuple[str, ...]:  # type: ignore[override]
-        return tuple(scale.name.rpartition("/")[2] for scale in self._scales())
+        return tuple(scale.name.rpartition("/")[2] for scale in self._scales)
 
     def names(self) -> Iterable[str]:
         return () if self.shape is not None else list(self._item)
 
     def child(self, name: str) -> Node | None:
+        if name not in self._children:  # conventions ask again and again, for each of thousands of files
+            self._children[name] = self._open_child(name)
+        return self._children[name]
+
+    def _open_child(self, name: str) -> Node | None:
         item = None if self.shape is not None else self._item.get(name)  # None for a broken link too
         ancestors = (*self._ancestors, self._item)
         if not isinstance(item, h5py.Group | h5py.Dataset) or item in ancestors:  # links can form a loop
@@ -65,6 +71,7 @@ class _Hdf5Node(Node):
 
         return np.asarray(self._item[()])
 
+    @functools.cached_property
     def _scales(self) -> list[Any]:
         """Return the dataset that stands for each dimension, if all have one."""
         if self.attrs.get("CLASS") == "DIMENSION_SCALE" and self._item.ndim == 1:
@@ -74,7 +81,7 @@ class _Hdf5Node(Node):
 
     def _require_all_records(self, name: str) -> None:
         """NetCDF shows a variable as long as the longest that shares its unlimited dimension."""
-        for axis, scale in enumerate(self._scales() if self.netcdf else ()):
+        for axis, scale in enumerate(self._scales if self.netcdf else ()):
             if scale.maxshape != (None,):
                 continue
             sharing = [(scale.file[user], a) for user, a in scale.attrs.get("REFERENCE_LIST", ()) if user]

@@ -17,6 +17,8 @@ from streamsketch.sources.memory import loaded_source
 from streamsketch.sources.stores.base import Location
 
 _NUMBER_CHARACTERS = b"0123456789+-.eEdD \t\r\nnaifNAIF"
+_BLOCK_BYTES = 2**20
+_DIGITS = bytes.maketrans(b"123456789+", b"000000000-")
 _FORTRAN_EXPONENTS = bytes.maketrans(b"dD", b"ee")
 
 
@@ -52,13 +54,20 @@ class _Text:
         while lines[-1] and lines[-1].lstrip()[:1] in (b"%", b""):
             lines.append(stream.readline())
         self._header, self._stream = io.BytesIO(b"".join(lines)), stream
+        banner = lines[0].lower()
+        self._fields = 2 * (b"coordinate" in banner) + (b"pattern" not in banner) + (b"complex" in banner)
 
     def read(self, size: int = -1) -> bytes:
-        if header := self._header.read(size):
+        if header := self._header.read():
             return header
-        text: bytes = self._stream.read(size)
+        text: bytes = self._stream.read(_BLOCK_BYTES) + self._stream.readline()
         if strange := text.translate(None, _NUMBER_CHARACTERS):
             raise ValueError(
                 f"its entries hold the character {chr(strange[0])!r}, which is no part of a number"
             )
-        return text.translate(_FORTRAN_EXPONENTS)
+        if b"0-" in text.translate(_DIGITS) or b".." in text.translate(None, b"0123456789"):
+            raise ValueError("one of its numbers has a second point, or an exponent without its letter")
+        if (first := text.lstrip().partition(b"\n")[0].split()) and len(first) != self._fields:
+            raise ValueError(f"an entry has {len(first)} numbers, where its header promises {self._fields}")
+        # Without a line break after a bad last number, the parser reads past the end of its buffer.
+        return text and text.translate(_FORTRAN_EXPONENTS).removesuffix(b"\n") + b"\n"

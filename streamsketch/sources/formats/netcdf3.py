@@ -1,6 +1,5 @@
 """NetCDF-3 files, which are not HDF5. SciPy parses the header, and the values are read in place."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -29,16 +28,10 @@ class Netcdf3File(SingleFile):
             # The map is never touched: it only shows where SciPy finds each variable.
             start, header = parsed._mm_buf.ctypes.data, file.read(0, stream.tell())
             self.attrs = _attributes(parsed)
-            self._variables = {
+            self.members = {
                 key: _Variable(file, header, key, variable, start)
                 for key, variable in parsed.variables.items()
             }
-
-    def names(self) -> Iterable[str]:
-        return self._variables
-
-    def child(self, name: str) -> Node | None:
-        return self._variables.get(name)
 
 
 class _Variable(Node):
