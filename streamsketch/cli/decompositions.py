@@ -11,6 +11,7 @@ from streamsketch.cli import options
 from streamsketch.cli.inputs import open_input
 from streamsketch.cli.running import call, report
 from streamsketch.core.matrix import Matrix
+from streamsketch.results.anndata_files import target_names
 from streamsketch.results.base import Decomposition
 from streamsketch.sources.kernel import KernelName
 
@@ -54,8 +55,10 @@ def pca(no_scores: bool, anndata: str | None, **given: Any) -> None:
 
     INPUT is a path, a URL or a quoted pattern. Several are stacked by rows.
     """
-    if anndata and no_scores:
-        raise click.UsageError("--write-anndata needs the scores. Leave --no-scores out.")
+    if anndata:
+        if no_scores:
+            raise click.UsageError("--write-anndata needs the scores. Leave --no-scores out.")
+        target_names(anndata)  # refuses a wrong file now, not after the passes
     _decompose("pca", open_input(given), given | {"compute_u": not no_scores}, anndata)
 
 

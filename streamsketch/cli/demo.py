@@ -25,8 +25,6 @@ def demo(as_json: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="streamsketch-demo-") as folder:
         path = Path(folder, "demo.zarr")
         true = _write(path)[:RANK]
-        # Loads the compiled kernels, so that the peak memory shown is the job's own.
-        svd(np.eye(256, dtype=np.float32), 1, method="sketch")
         note(f"Running: streamsketch svd {path} --rank {RANK} --memory {MEMORY}")
         result = svd(path, RANK, memory=MEMORY)
     errors = np.abs(result.s / true - 1)

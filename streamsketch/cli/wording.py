@@ -8,6 +8,10 @@ _PHRASES = {
     "key= (--key on the command line)": "--key",
     "open_matrix(source).select(...)": "--rows or --columns",
     "open_matrix(source).select(columns=...)": "--columns",
+    ", with open_matrix(source).weight(columns=factor)": "",
+    "out with select.": "out with --rows or --columns.",
+    "normalize_rows needs": "--normalize needs",
+    "and call client.wait_for_workers(n) first": "first",
     "without compute_u=False": "without --no-u or --no-scores",
     "with out= or .save()": "with --out",
     "to out= or save": "to --out",
@@ -16,9 +20,10 @@ _PHRASES = {
     "either rank, the number of components, or energy,": "either --rank, the number of components, or --energy,",
 }
 # `name=value` as a word of its own, so that a path such as runs/seed=1/a.h5 stays as it is.
-_ARGUMENT = re.compile(r"""(?<![^\s(])([a-z_]+)=(?:"([^"]*)"|([^\s/]*?))(?=[.,;)]?(?:\s|$))""")
+_ARGUMENT = re.compile(r"""(?<![^\s(])([a-z_]+)=(?:"([^"]*)"|([^\s/]*?))(?=[.,;)]*(?:\s|$))""")
+# A bare name that can only be an argument.
 _ADVISED = re.compile(
-    r"\b(?:(?:(?<=[Rr]aise )|(?<=larger ))[a-z]+|oversample|[a-z]+_(?:size|dims|iterations))\b(?![=/.]\S)"
+    r"(?<!\S)(?:(?:(?<=[Rr]aise )|(?<=larger ))[a-z]+|oversample|[a-z]+_[a-z]+)\b(?![=/.]\S)"
 )
 
 

@@ -104,6 +104,8 @@ def test_json_has_no_nan(capsys):
     ("python", "shell_words"),
     [
         ('Pass memory="9GiB" or more.', "Pass --memory 9GiB or more."),
+        ('fill (memory="1GB"), or not', "fill (--memory 1GB), or not"),
+        ("oversample=3, then oversample", "--oversample 3, then --oversample"),
         ("such as energy=0.99.", "such as --energy 0.99."),
         (
             "strict=True refuses that; drop checkpoint=, or not",
@@ -114,5 +116,5 @@ def test_json_has_no_nan(capsys):
     ],
 )
 def test_python_arguments_become_options(python, shell_words):
-    options = {"--memory", "--energy", "--strict", "--checkpoint", "--sketch-size"}
+    options = {"--memory", "--energy", "--strict", "--checkpoint", "--sketch-size", "--oversample"}
     assert in_options(python, options) == (shell_words or python)
