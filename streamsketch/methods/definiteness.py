@@ -7,7 +7,7 @@ import numpy as np
 from streamsketch.core.accumulator import Accumulator, State
 from streamsketch.core.block import Block
 from streamsketch.core.errors import InputError
-from streamsketch.core.positions import bounds
+from streamsketch.core.positions import as_array, bounds, overlap
 from streamsketch.linalg.arrays import Array, adjoint
 from streamsketch.methods.first_pass import Problem
 
@@ -15,35 +15,39 @@ SLACK = 1e-4  # asymmetry or negative eigenvalues below this share of the norm a
 
 
 @dataclass(eq=False)
-class Square(Accumulator):
-    """Stops an iterator that has more rows than columns, before a sketch is given one it has no place for."""
+class Diagonal(Accumulator):
+    """Also stops an iterator with too many rows, before a later sketch gets one that it has no place for."""
 
-    columns: int
+    size: int
+
+    def start(self) -> dict[str, Array]:
+        return {"entries": np.zeros(self.size)}
 
     def add(self, state: State, block: Block) -> None:
-        if bounds(block.rows)[1] > self.columns:
-            raise _not_square(f"more than {self.columns}", self.columns)
+        if bounds(block.rows)[1] > self.size:
+            raise _not_square(f"more than {self.size}", self.size)
+        local, _ = overlap(block.rows, block.columns)
+        state["entries"][as_array(block.rows)[local]] = block.diagonal().real
 
-    def finish(self, state: State) -> None:
-        return None
+    def finish(self, state: State) -> Array:
+        return state["entries"]
 
     def state_bytes(self) -> int:
-        return 0
+        return 8 * self.size
 
     def block_bytes(self, rows: int, columns: int) -> int:
-        return 0
+        return 32 * (rows + columns)
 
 
-def checked_trace(problem: Problem, trace: float, negative: float) -> float:
-    """Return the trace in the problem's unit, given the sums of the diagonal and of its negative entries."""
+def check_diagonal(problem: Problem, diagonal: Array) -> None:
+    """Check the shape, and the diagonal in the problem's unit."""
     rows, masked, norm = problem.statistics.rows, problem.statistics.masked, np.sqrt(problem.total)
     if rows != len(masked):
         raise _not_square(str(rows), len(masked))
     if masked.any():
         raise InputError(f"Column {masked.argmax()} is all NaN. Leave it and its row out with select.")
-    if -negative / problem.unit > SLACK * norm:
+    if -diagonal[diagonal < 0].sum() > SLACK * norm:
         raise _indefinite("negative entries on its diagonal")
-    return trace / problem.unit
 
 
 def check_core(core: Array) -> None:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsketch.accumulators.gram import Diagonal
 from streamsketch.accumulators.rows import BackProduct
 from streamsketch.accumulators.sketches import LeftSketch, sketch_columns
 from streamsketch.core.block import Block
@@ -63,10 +62,12 @@ def psd_nystrom(job: Job, request: Request, settings: Settings) -> Eigenpairs:
     """
     n, sketch = request.matrix.shape[1], _sketch(request, settings, job.key("left"))
     witness = witness_of(request.matrix, job.key("witness"))
-    problem, (_, Ch, probes, diagonal) = first_pass(
-        job, request, settings, definiteness.Square(n), sketch, witness, Diagonal()
+    problem, (diagonal, Ch, probes) = first_pass(
+        job, request, settings, definiteness.Diagonal(n), sketch, witness
     )
-    trace = definiteness.checked_trace(problem, *diagonal)
+    diagonal /= problem.unit
+    definiteness.check_diagonal(problem, diagonal)
+    trace = float(diagonal.sum())
     size = np.inf if sketch.embedding.lossless else sketch.embedding.size
     V, H = _powered_pair(job, settings, problem.correct_sketch(Ch, sketch.embedding), sketch.embedding)
     del Ch
@@ -77,7 +78,7 @@ def psd_nystrom(job: Job, request: Request, settings: Settings) -> Eigenpairs:
         found = _approximate(problem, trace, space, width, dilution=0 if step else n / size)
         V = space.next_block(found.W[:, :width])
         # A basis that A maps into itself leaves nothing to find.
-        error = _method_error(found, trace, size, settings, step) if V.size else np.zeros(width)
+        error = _method_error(found, diagonal, size, settings, step) if V.size else np.zeros(width)
         rounding = _rounding_error(problem, found.values)
         settled = (error + rounding <= request.tol) | (error < rounding)
         if job.passes_left < 1 or not V.size or (step and settled[: request.rank].all()):
@@ -125,12 +126,15 @@ def _approximate(problem: Problem, trace: float, space: Krylov, count: int, dilu
     return Approximation(values, factors.V, ritz, W[:, ::-1], shift, resolution)
 
 
-def _method_error(found: Approximation, trace: float, size: float, settings: Settings, step: int) -> Array:
+def _method_error(found: Approximation, diagonal: Array, size: float, settings: Settings, step: int) -> Array:
     """This is the sketch-powered SVD of √A, so an eigenvalue has twice the error of a singular value."""
     s, steps = np.sqrt(found.values), settings.power_iterations or 0
-    tail = max(trace - s @ s, 0) + len(found.vectors) * found.shift
+    tail = max(diagonal.sum() - s @ s, 0) + len(diagonal) * found.shift
     if step == 0:
-        error = sketch_error(s, tail, size, steps)
+        # On coherent input, a heavy row outside the basis may share a bucket with one inside it.
+        heaviest = min(diagonal.max(), found.values[-1], tail) if size < np.inf else 0
+        collision = heaviest / settings.nonzeros**2 / np.maximum(found.values, found.shift)
+        error = np.minimum(sketch_error(s, tail, size, steps) + collision, 1)
     else:
         odds = odds_outside(s, tail, size, steps, 1) if step == 1 else 0.0
         error = krylov_error(np.sqrt(found.ritz), s, tail, odds)
@@ -174,7 +178,7 @@ def phases(request: Request, settings: Settings) -> list[Phase]:
     n, dtype, l = sketch.columns, sketch.dtype, sketch.embedding.size
     V, probes = np.broadcast_to(np.zeros((), dtype), (n, b)), witness.state_bytes()
     return [
-        Phase((survey_of(request, settings), sketch, witness, Diagonal())),
+        Phase((survey_of(request, settings), definiteness.Diagonal(n), sketch, witness)),
         Phase(held=probes + sketch.state_bytes() + 4 * V.nbytes + 4 * l**2 * dtype.itemsize),
         Phase((BackProduct(V, n),), probes + 2 * settings.depth * V.nbytes),
         Phase(held=4 * probes + krylov_bytes(n, settings.depth * b, dtype) + 2 * settings.depth * V.nbytes),

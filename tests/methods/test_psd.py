@@ -77,6 +77,15 @@ def test_the_estimates_cover_the_true_errors(spectrum, coherent):
 
 
 @may_miss_tol
+@pytest.mark.parametrize("decay", [0.8, 0.9])
+def test_one_pass_allows_for_heavy_rows_that_collide(decay):
+    A = sp.diags_array(decay**RANKS)
+    for seed in range(15):
+        result = ss.nystrom(A, 8, passes=1, sketch_size=300, seed=seed)
+        assert relative_error(result.eigenvalues, decay**RANKS) <= result.error.singular_values.max()
+
+
+@may_miss_tol
 @pytest.mark.parametrize("spectrum", ["harmonic", "exponential", "spiked"])
 def test_one_pass_meets_the_bound_of_the_paper(spectrum):
     values, rank, size = SPECTRA[spectrum], 8, 120
