@@ -198,9 +198,9 @@ def test_partial_fit_after_fit_says_that_it_starts_afresh():
 
 def test_a_refused_batch_changes_nothing(keeping, tmp_path):
     X = data()
-    ours = PCA(3).partial_fit(X)
+    ours = PCA(3, memory="8MiB").partial_fit(X)
     np.save(tmp_path / "narrow.npy", X[:, :4])
-    np.save(tmp_path / "holed.npy", np.where(X > 3, np.nan, X))
+    np.save(tmp_path / "holed.npy", np.vstack([*[X] * 1000, X * np.nan]))  # fails after several blocks
     for bad in (X[:, :4], X * np.nan, tmp_path / "narrow.npy", tmp_path / "holed.npy"):
         with pytest.raises(ValueError, match=r"features|NaN"):
             ours.partial_fit(bad)

@@ -5,6 +5,7 @@ import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,9 +54,14 @@ class Batches(ABC):
         self.rows += values.shape[0]
 
     def read(self, matrix: Matrix, options: Options) -> None:
-        """Add the rows of a matrix, in one pass. If that fails, those before the fault stay added."""
-        with Session(matrix, {**options, "threads": 1}) as session:  # one thread keeps them in order
-            session.scan(session.without_normalization(read=True), _Forward(self))
+        """Add the rows of a matrix, in one pass: all of them, or none if it fails."""
+        before = {name: deepcopy(x) if isinstance(x, State) else x for name, x in vars(self).items()}
+        try:
+            with Session(matrix, {**options, "threads": 1}) as session:  # `add` takes one batch at a time
+                session.scan(session.without_normalization(read=True), _Forward(self))
+        except BaseException:
+            vars(self).update(before)
+            raise
 
     @abstractmethod
     def svd(self, **arguments: Any) -> SVDResult:
