@@ -34,10 +34,8 @@ def sketch(
     """
     # Checked now, since asking an iterator for its columns consumes a block.
     size, samples = whole_number("size", size), whole_number("samples", samples, 0)
-    start, nonzeros = (
-        whole_number("start", start, 0),
-        None if nonzeros is None else whole_number("nonzeros", nonzeros),
-    )
+    nonzeros = None if nonzeros is None else whole_number("nonzeros", nonzeros)
+    start = whole_number("start", start, 0)
     with Session(source, options) as session:
         columns = session.matrix.shape[1]
         result = Sketch(

@@ -94,7 +94,8 @@ class PCAResult(Decomposition):
         """Return the components and the scores on the input's own dimensions and coordinates."""
         from streamsketch.results.to_xarray import to_xarray
 
-        return to_xarray(self)
+        dataset: xarray.Dataset = to_xarray(self)
+        return dataset
 
     def write_anndata(self, target: Any) -> None:
         """Add ``obsm["X_pca"]``, ``varm["PCs"]`` and ``uns["pca"]`` to an AnnData, or to its file."""

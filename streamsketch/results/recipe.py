@@ -22,7 +22,12 @@ from streamsketch.linalg.arrays import Array, epsilon
 from streamsketch.sources.stream import StreamSource
 from streamsketch.storage.record import Record
 
-STEP_TYPES = {kind.__name__: kind for kind in (Select, Weight, NormalizeRows, Log1p)}
+
+class NormalizeColumns(NormalizeRows):
+    """Marks ``normalize_rows`` before a transpose. Its totals belong to the fitted rows, so it is never replayed."""
+
+
+STEP_TYPES = {kind.__name__: kind for kind in (Select, Weight, NormalizeRows, NormalizeColumns, Log1p)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +60,11 @@ class Recipe:
                 "Pass it raw: the result applies its own preprocessing."
             )
         for step in remaining:
+            if isinstance(step, NormalizeColumns):
+                raise InputError(
+                    "The original columns were normalised over all their rows, which new rows cannot repeat. "
+                    "Pass a Matrix that is opened with the same steps."
+                )
             matrix = matrix.then(step)
         _require_same(matrix.column_side, self.columns)
         return matrix
@@ -100,7 +110,11 @@ class Recipe:
 
 
 def _column_steps(matrix: Matrix) -> tuple[Step, ...]:
-    return tuple(step for step, flipped in matrix.steps if not flipped or isinstance(step, Log1p))
+    return tuple(
+        NormalizeColumns(step.total) if flipped and isinstance(step, NormalizeRows) else step
+        for step, flipped in matrix.steps
+        if not flipped or isinstance(step, Log1p | NormalizeRows)
+    )
 
 
 def _step(kind: Any, stored: dict[str, Array]) -> Any:

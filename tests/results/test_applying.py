@@ -73,6 +73,14 @@ def test_steps_tied_to_the_fitted_rows_are_not_applied_to_others():
     )
 
 
+def test_a_normalisation_over_the_fitted_rows_is_not_silently_left_out(tmp_path):
+    fitted = ss.open_matrix(counts(80, 0)).normalize_rows(1).T
+    result = reloaded(ss.pca(fitted, 3), tmp_path / "pca.h5")
+    np.testing.assert_allclose(result.transform(fitted), result.scores, atol=1e-10)
+    with pytest.raises(ss.InputError, match="same steps"):
+        result.transform(counts(80, 0).T)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
 @pytest.mark.parametrize("shape", [(90, 20), (20, 90)])
 def test_a_low_rank_matrix_comes_back(dtype, shape):
