@@ -50,8 +50,8 @@ def check_diagonal(problem: Problem, diagonal: Array) -> None:
         raise _indefinite("negative entries on its diagonal")
 
 
-def check_core(core: Array) -> None:
-    """Check ``SᵀA S``, which is symmetric and semidefinite if A is."""
+def factor_core(core: Array) -> Array:
+    """Return the upper Cholesky factor of ``SᵀA S`` plus a small shift, which exists if A is semidefinite."""
     from scipy.linalg import LinAlgError, cholesky
 
     norm = float(np.linalg.norm(core))
@@ -60,9 +60,10 @@ def check_core(core: Array) -> None:
     shifted = np.array(core, order="F")
     shifted[np.diag_indices(len(core))] += SLACK * norm or 1
     try:
-        cholesky(shifted, overwrite_a=True, check_finite=False)
+        factor: Array = cholesky(shifted, overwrite_a=True, check_finite=False)
     except LinAlgError:
         raise _indefinite("a clearly negative eigenvalue") from None
+    return factor
 
 
 def check_spectrum(problem: Problem, trace: float, least: float) -> None:

@@ -25,6 +25,8 @@ from streamsketch.methods.first_pass import Problem, first_pass, survey_of, witn
 from streamsketch.methods.krylov import Krylov, krylov_bytes, nystrom
 from streamsketch.methods.refinement import MOST_STEPS
 
+WHOLE_SKETCH_STEPS = 2
+
 
 @dataclass(frozen=True, eq=False)
 class Eigenpairs:
@@ -96,11 +98,17 @@ def psd_nystrom(job: Job, request: Request, settings: Settings) -> Eigenpairs:
 
 def _powered_pair(job: Job, settings: Settings, Ch: Array, embedding: Embedding) -> tuple[Array, Array]:
     """Return an orthonormal V that spans ``S Z``, and ``A V``, given ``Ch = SᵀA``."""
+    from scipy.linalg import cho_solve
+
     core = sketch_columns(Block.whole(Ch), embedding)  # SᵀA S
-    definiteness.check_core(core)
+    factor = definiteness.factor_core(core)
     Z = orthonormalize(gaussian(job.key("start"), (len(core), min(settings.width, len(core))), Ch.dtype))
     for _ in range(settings.power_iterations or 0):
         Z = orthonormalize(core @ Z)
+    # If a second pass follows, power steps on the whole ``Chᴴ core⁻¹ Ch`` often save the third.
+    for _ in range(WHOLE_SKETCH_STEPS if job.passes_left >= 1 and not embedding.lossless else 0):
+        Q = orthonormalize(adjoint(adjoint(Z) @ Ch))
+        Z = orthonormalize(cho_solve((factor, False), Ch @ Q, check_finite=False))
     buckets, signs = embedding.entries(np.arange(Ch.shape[1]), Ch.dtype)
     SZ = np.zeros((len(buckets), Z.shape[1]), Z.dtype)
     for t in range(embedding.nonzeros):
@@ -134,7 +142,8 @@ def _method_error(found: Approximation, diagonal: Array, size: float, settings: 
         # On coherent input, a heavy row outside the basis may share a bucket with one inside it.
         heaviest = min(diagonal.max(), found.values[-1], tail) if size < np.inf else 0
         collision = heaviest / settings.nonzeros**2 / np.maximum(found.values, found.shift)
-        error = np.minimum(sketch_error(s, tail, size, steps) + collision, 1)
+        sure_steps = max(steps - 2, 0)  # an unlucky start takes about two to make up for
+        error = np.minimum(sketch_error(s, tail, size, sure_steps) + collision, 1)
     else:
         odds = odds_outside(s, tail, size, steps, 1) if step == 1 else 0.0
         error = krylov_error(np.sqrt(found.ritz), s, tail, odds)
