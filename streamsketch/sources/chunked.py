@@ -14,7 +14,7 @@ from streamsketch.core.errors import StreamsketchError
 from streamsketch.core.source import Box, Reader, box_shape, contiguous_chunks
 from streamsketch.linalg.arrays import Array, DType
 from streamsketch.sources.codecs import Codecs, Decoder, Workspace
-from streamsketch.sources.described import Described
+from streamsketch.sources.described import Described, clipped
 from streamsketch.sources.faults import absent_chunk, damaged
 from streamsketch.sources.pieces import SLAB_BYTES, Index, Piece, Run, groups, raw_parts, runs
 from streamsketch.sources.stores.base import BYTE, Blob, Extent, Fetcher, MemoryBlob, Store
@@ -45,9 +45,7 @@ class Layout:
         shape: tuple[int, ...], dtype: DType, *, fortran: bool = False, fill: Any = None
     ) -> "Layout":
         order = tuple(reversed(range(len(shape)))) if fortran else ()
-        return Layout(
-            shape, dtype, tuple(max(length, 1) for length in shape), order=order, fill=fill, whole=True
-        )
+        return Layout(shape, dtype, clipped(shape, shape), order=order, fill=fill, whole=True)
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -74,16 +72,15 @@ class ChunkedSource(Described):
 
     def __init__(self, store: Store, name: str, layout: Layout, strict: bool) -> None:
         self.store, self.name, self.layout, self.strict = store, name, layout, strict
-        self.shape, self.dtype, self.chunks = layout.shape, layout.dtype, layout.chunk_shape
+        self.shape, self.dtype = layout.shape, layout.dtype
         self.paths, self.remote, self.in_memory = store.paths, store.remote, store.in_memory
         self.compressed = not layout.decoder.raw
         self.column_major = len(self.shape) > 1 and layout.axes[-1] == 0
         # Adopted stores get whole chunks too: a wrapper may count requests, or cache them.
         small = _REMOTE_WHOLE_BYTES if store.prefetches else SLAB_BYTES
         self.cuttable = layout.whole or (layout.decoder.raw and layout.chunk_bytes > small)
-        if self.cuttable:
-            self.chunks = layout.logical(contiguous_chunks(layout.stored(layout.chunk_shape), self.dtype))
-        self.chunks = tuple(max(min(c, n), 1) for c, n in zip(self.chunks, self.shape, strict=True))
+        anywhere = layout.logical(contiguous_chunks(layout.stored(layout.chunk_shape), self.dtype))
+        self.chunks = clipped(anywhere if self.cuttable else layout.chunk_shape, self.shape)
         alone = self.cuttable or store.prefetches  # such a store joins its own requests
         self.group_size = 1 if alone else min(max(_GROUP_BYTES // layout.chunk_bytes, 1), _BATCH)
 

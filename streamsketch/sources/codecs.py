@@ -187,7 +187,7 @@ def _expand_lzf(data: Array, out: Array) -> int:
         if start < 0 or read > len(data):
             return -1
         if size + length > len(out):
-            return size + length
+            return len(out) + 1
         for i in range(length):
             out[np.uint64(size + i)] = source[np.uint64(start + i)]
         size += length

@@ -2,6 +2,8 @@
 
 import math
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
@@ -9,11 +11,12 @@ import numpy as np
 from dask.base import tokenize
 from dask.delayed import delayed
 
-from streamsketch.core.errors import InputError
+from streamsketch.core.errors import InputError, StreamsketchError
 from streamsketch.core.source import Box, LazySource, Reader
 from streamsketch.linalg.arrays import Array, DType, Sparse, working_dtype
 from streamsketch.sources.described import Described, require_numbers
-from streamsketch.sources.kinds import is_sparse
+from streamsketch.sources.fingerprints import digest
+from streamsketch.sources.kinds import is_a, is_sparse
 
 
 class DaskSource(Described, LazySource):
@@ -31,7 +34,8 @@ class DaskSource(Described, LazySource):
             self.dtype = working_dtype(array.dtype)
         if is_sparse(array._meta):
             self.entries = math.prod(self.shape)  # the true number is unknown until it is computed
-        self._array = array
+        self._array, self._origins = array, list(_origins(array))
+        self.paths = tuple(path for origin in self._origins for path in origin.paths)
         self.chunks = tuple(tuple(int(n) for n in sizes if n) or (1,) for sizes in array.chunks)
         self._bounds = [np.cumsum((0, *sizes)) for sizes in array.chunks]
         self._tasks: Any = None
@@ -48,7 +52,8 @@ class DaskSource(Described, LazySource):
         return _DaskReader(self)
 
     def fingerprint(self) -> str:
-        return str(self._array.name)
+        # Dask's name for a stored array stays the same when the array is written again.
+        return digest([self._array.name, *(origin.fingerprint() for origin in self._origins)])
 
     def reader_bytes(self, extents: tuple[int, ...]) -> int:
         per_entry = self.dtype.itemsize + (0 if self.entries is None else 4)
@@ -69,6 +74,17 @@ class DaskSource(Described, LazySource):
         assemble = _Assemble(sizes, within, self.dtype, self.entries is not None)
         key = f"read-{tokenize(self._array.name, str(box))}"
         return delayed(assemble, name="read")(*tasks, dask_key_name=key)
+
+
+def _origins(array: Any) -> Iterator[Described]:
+    """Yield the Zarr and HDF5 arrays that ``from_zarr`` and ``from_array`` have put in the graph."""
+    from streamsketch.sources.objects import object_source
+
+    for name, layer in getattr(array.dask, "layers", {}).items():
+        stored = layer.get(name) if str(name).startswith("original-") else None
+        if is_a(stored, "zarr", "Array") or is_a(stored, "h5py", "Dataset"):
+            with suppress(StreamsketchError):  # dask may use an array that is no matrix
+                yield object_source(stored, None, strict=False)
 
 
 class _Assemble:

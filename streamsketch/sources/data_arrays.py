@@ -12,7 +12,7 @@ from streamsketch.core.source import Box, Reader, contiguous_chunks
 from streamsketch.linalg.arrays import Array
 from streamsketch.sources.coordinates import from_variable
 from streamsketch.sources.decoding import DEFAULT_FILL, decoded
-from streamsketch.sources.described import Described, Description, require_numbers
+from streamsketch.sources.described import Described, Description, clipped, require_numbers
 from streamsketch.sources.fingerprints import digest, digest_ends, digest_values
 from streamsketch.sources.memory import array_source
 from streamsketch.sources.stores.local import LocalStore
@@ -67,10 +67,7 @@ class _UnreadSource(Described):
         self.variable, self.name, self.shape, self.dtype = array.variable, name, array.shape, array.dtype
         stored = array.encoding.get("preferred_chunks") or {}
         anywhere = contiguous_chunks(self.shape, self.dtype)
-        self.chunks = tuple(
-            max(min(stored.get(dim, default), length), 1)
-            for dim, default, length in zip(array.dims, anywhere, self.shape, strict=True)
-        )
+        self.chunks = clipped(map(stored.get, array.dims, anywhere), self.shape)
         self.compressed = bool(stored)
         # These tell two selections from one file apart.
         self._indexes = [digest_values(from_variable(array[dim].variable).values) for dim in array.dims]

@@ -1,7 +1,7 @@
 """Sources that know the names along their axes, and read them only when asked."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, Self
 
 from streamsketch.core.errors import InputError
@@ -53,3 +53,8 @@ def require_numbers(dtype: DType, name: str) -> None:
     if dtype.kind not in "biufc":
         held = "strings" if dtype.kind in "SUT" else f"values of type {dtype}"
         raise InputError(f"{name} holds {held}, not numbers. Pass a real or complex array.")
+
+
+def clipped(chunks: Iterable[int], shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return chunk lengths that are no longer than the array, and never zero."""
+    return tuple(max(min(chunk, length), 1) for chunk, length in zip(chunks, shape, strict=True))

@@ -3,10 +3,12 @@
 import os
 
 import dask.array as da
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import zarr
 
 from streamsketch import InputError
 from streamsketch.sources.opening import open_matrix
@@ -100,6 +102,17 @@ def test_a_memory_map_whose_file_was_replaced():
 @pytest.mark.parametrize("chunks", [(10, 8), ((1, 0, 20, 2), (16, 1)), -1])
 def test_dask_arrays(chunks):
     assert_reads(2 * A, 2 * da.from_array(A, chunks))
+
+
+def test_a_dask_array_follows_the_files_that_it_reads():
+    stored = zarr.create_array("a.zarr", data=numbers((6, 4)))
+    with h5py.File("a.h5", "w") as file:
+        file["a"] = numbers((6, 4))
+    with h5py.File("a.h5") as file:
+        source = open_matrix(da.from_zarr("a.zarr") + 2 * da.from_array(file["a"])).source
+        before, stored[0] = source.fingerprint(), 0
+        assert source.fingerprint() != before
+    assert set(source.paths) == {os.path.abspath("a.zarr"), os.path.abspath("a.h5")}
 
 
 def test_dask_arrays_of_masked_or_sparse_blocks():

@@ -35,7 +35,7 @@ def test_single_cell():
 
 
 def test_climate():
-    """One year of packed values, 25 times over: 310 MB once it is decoded."""
+    """One year of packed values, 36 times over: 450 MB once it is decoded."""
     random = np.random.default_rng(0)
     values = (orthonormal(random, 12, 2, centred=True) * [900, 600]) @ orthonormal(random, 360 * 720, 2).T
     year = xr.DataArray(values.reshape(12, 360, 720), dims=("time", "lat", "lon"), name="sst")
@@ -45,11 +45,11 @@ def test_climate():
         "year.nc", encoding={"sst": {**packing, "zlib": True, "complevel": 1, "chunksizes": (1, 360, 720)}}
     )
     used = memory_used(f"""
-        field = ss.open_matrix(["year.nc"] * 25).weight(columns=np.full((360, 1), 0.1))
-        ss.pca(field, 2, memory={BUDGET}, out="eofs.zarr")
+        field = ss.open_matrix(["year.nc"] * 36).weight(columns=np.full((360, 1), 0.1))
+        ss.pca(field, 2, memory={2 * BUDGET}, out="eofs.zarr")
     """)
-    assert used < BUDGET + LIBRARIES
-    np.testing.assert_allclose(ss.load("eofs.zarr").singular_values, [450, 300], rtol=1e-2)
+    assert used < 2 * BUDGET + LIBRARIES
+    np.testing.assert_allclose(ss.load("eofs.zarr").singular_values, [540, 360], rtol=1e-2)
 
 
 def test_snapshots_whose_modes_do_not_fit():

@@ -15,7 +15,7 @@ from streamsketch.core.buffer import Buffer
 from streamsketch.core.errors import InputError
 from streamsketch.core.source import Box, Reader, box_shape, contiguous_chunks
 from streamsketch.linalg.arrays import Array, DType
-from streamsketch.sources.described import Described
+from streamsketch.sources.described import Described, clipped
 from streamsketch.sources.faults import absent_chunk, changed, damaged
 from streamsketch.sources.fingerprints import digest, digest_ends
 from streamsketch.sources.formats.hdf5_files import Hdf5File, StoredFile
@@ -43,7 +43,7 @@ class LibrarySource(Described):
         self.remote = isinstance(file, StoredFile) and file.location.remote
         self.in_memory = not isinstance(file, StoredFile) or file.location.in_memory
         chunks = dataset.chunks or contiguous_chunks(self.shape, self.dtype)
-        self.chunks = tuple(max(min(c, n), 1) for c, n in zip(chunks, self.shape, strict=True))
+        self.chunks = clipped(chunks, self.shape)
         self._chunk_bytes = max([math.prod(chunks) * self.dtype.itemsize, *parts.values()])
 
     def open(self) -> Reader:

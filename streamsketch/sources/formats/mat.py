@@ -11,7 +11,7 @@ import numpy as np
 from streamsketch.core.source import Box, Reader
 from streamsketch.linalg.arrays import Array
 from streamsketch.sources.containers import Node, SingleFile, array_name
-from streamsketch.sources.described import Described
+from streamsketch.sources.described import Described, clipped
 from streamsketch.sources.faults import changed, parsing
 from streamsketch.sources.memory import loaded_source
 from streamsketch.sources.stores.base import Location
@@ -71,7 +71,7 @@ class _UnloadedSource(Described):
 
     def __init__(self, variable: _Variable) -> None:
         self.variable, self.name, self.dtype = variable, variable.name, variable.dtype
-        self.shape, self.chunks = variable.shape, tuple(max(length, 1) for length in variable.shape)
+        self.shape, self.chunks = variable.shape, clipped(variable.shape, variable.shape)
         self.paths, self.remote, self.in_memory = (file := variable.file).paths, file.remote, file.in_memory
 
     def alone(self) -> Described:

@@ -23,6 +23,8 @@ T = TypeVar("T")
 def adopt(store: Any) -> Store:
     if type(store) is storage.LocalStore:
         return LocalStore(store.root)
+    if type(store) is storage.FsspecStore and store.fs.protocol == ("file", "local"):  # as dask opens a path
+        return LocalStore(store.path)
     if type(store) is storage.ZipStore and store.read_only:
         return ZipStore(LocalStore(store.path))
     return _AdoptedStore(store)
@@ -38,7 +40,8 @@ class _AdoptedStore(Store, Fetcher):
             self.paths = LocalStore(inner.root if isinstance(inner, storage.LocalStore) else inner.path).paths
             self.in_memory = isinstance(inner, storage.ZipStore) and not inner.read_only
         elif isinstance(inner, storage.FsspecStore):
-            self.paths, options = (public(inner.fs.unstrip_protocol(inner.path)),), inner.fs.storage_options
+            self.paths = (public(inner.fs.unstrip_protocol(inner.path)).removeprefix("file://"),)
+            options = inner.fs.storage_options
             self.in_memory = "memory" in inner.fs.protocol
         else:
             self.in_memory = isinstance(inner, storage.MemoryStore)
