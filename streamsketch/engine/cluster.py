@@ -1,11 +1,13 @@
 """The client's side of a pass on a dask cluster: it submits a round, watches it, and takes its states."""
 
+import functools
 import itertools
 import math
 import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,9 @@ SHORTEST_RUN = 8192 * MiB
 # All the chunks of a run over a dask array are in memory before it starts, so these runs are shorter.
 LAZY_READ_PER_STATE = 8
 SHORTEST_LAZY_RUN = 64 * MiB
+LARGE_STATE = (
+    16 * MiB
+)  # worth fetching from its worker, which is several times faster than through the scheduler
 
 
 def count_rounds(data_bytes: float, state_bytes: float, workers: int) -> int:
@@ -79,12 +84,13 @@ class Cluster:
         # The chunks of a dask array, and with them its runs, are best placed by dask.
         addresses = [] if isinstance(work.matrix.source, LazySource) else self.addresses()
         tally, progress = Tally(), _Progress(runs, advance)
+        is_large = sum(accumulator.state_bytes() for accumulator in work.accumulators) > LARGE_STATE
         with _marked(folders) as markers:
             order = Order(work, inheritances, fingerprint, self._call, markers)
             roots = build_graph(order, runs, label, addresses, 2 if workers_merge else len(runs))
             with self._running(roots, order.token) as futures:
                 while futures:
-                    order.merge((states, tally), self._take_result(futures, order.token, progress))
+                    order.merge((states, tally), self._take_result(futures, order.token, progress, is_large))
         for index, run in enumerate(runs):
             progress.reach(index, len(run))
         return tally
@@ -109,9 +115,14 @@ class Cluster:
                     f"One task lost its worker several times, last {error.last_worker.address}. If workers "
                     "ran out of memory, lower memory= to half of their limit; otherwise see their logs."
                 ) from error
+            if isinstance(error, CancelledError):
+                raise StreamsketchError(
+                    f"The cluster dropped the pass: {error} Check its scheduler and run again, with "
+                    "checkpoint= to keep the progress next time."
+                ) from error
             raise
 
-    def _take_result(self, futures: list[Any], token: str, progress: "_Progress") -> Any:
+    def _take_result(self, futures: list[Any], token: str, progress: "_Progress", is_large: bool) -> Any:
         """Remove the first future to finish, and return its result. Give up if nothing can run."""
         import dask.config
         from dask.utils import parse_timedelta
@@ -132,10 +143,23 @@ class Cluster:
                         f"The cluster has had no running worker for {patience:g} s. Start some and call "
                         "client.wait_for_workers(n) first. If they are paused, lower memory= below their limit."
                     ) from None
-        result = finished[0].result()
+        result = self.client.gather(finished[0], direct=is_large and self._reaches_workers)
         futures.remove(finished[0])
         finished[0].release()  # now, not when the garbage collector gets to it
         return result
+
+    @functools.cached_property
+    def _reaches_workers(self) -> bool:
+        """Behind a gateway or a firewall, the client can talk only to the scheduler."""
+        if self.client.direct_to_workers is not None:
+            return bool(self.client.direct_to_workers)
+        hosts = {worker["host"]: address for address, worker in self._workers().items()}
+        try:
+            for address in hosts.values():
+                self.client.sync(self.client.rpc(address).identity, callback_timeout=2)
+        except OSError:
+            return False
+        return True
 
     def _workers(self) -> dict[str, dict[str, Any]]:
         if self.client.status != "running":

@@ -181,6 +181,11 @@ def is_record(location: Location) -> bool:
         return False
 
 
+def is_factor(name: str, array: Any) -> bool:
+    """Say whether an array may be left on disk, and read in parts."""
+    return "/" not in name and len(array.shape) == 2 and array.dtype.kind in "fc" and 0 not in array.shape
+
+
 def is_whole(array: Any) -> bool:
     """Say whether an array has all its chunks. Zarr would read an absent one as zeros."""
     return not hasattr(array, "nchunks") or not array.size or array.nchunks_initialized == array.nchunks
@@ -205,7 +210,7 @@ def read_record(
         for name in json.loads(attributes["arrays"]):
             if not is_whole(array := group[name]):
                 raise ValueError(f"chunks of {name} are absent")
-            stays = array.ndim == 2 and array.dtype.kind in "fc" and array.nbytes > largest
+            stays = is_factor(name, array) and array.nbytes > largest
             record.arrays[name] = StoredArray(location, name) if stays else _values(array)
     return record
 

@@ -14,6 +14,7 @@ from streamsketch.storage.record import (
     Record,
     StoredArray,
     checksum,
+    is_factor,
     is_whole,
     open_group,
 )
@@ -51,7 +52,7 @@ def create_zarr_array(
             name=name,
             shape=shape,
             chunks=chunks,
-            dtype=str if dtype.kind == "U" else dtype,
+            dtype=str if dtype.kind == "U" else dtype.str,
             compressors=Crc32cCodec(),  # factors are too close to noise to compress
             dimension_names=dims or [f"{name.rpartition('/')[2]}_{axis}" for axis in range(len(shape))],
             config={"write_empty_chunks": True},  # so an absent chunk always means damage
@@ -85,7 +86,7 @@ def write_hdf5(record: Record, location: Location) -> None:
     # Through a Python file, a full disk is an ordinary error. From version 1.8, headers have checksums.
     with open(location.path, "w+b") as handle, h5py.File(handle, "w", libver=("v108", "v110")) as file:
         for name, array in record.arrays.items():
-            if not isinstance(array, np.ndarray):
+            if is_factor(name, array):
                 chunks = _chunks(array.shape)
                 _copy(
                     array, file.create_dataset(name, array.shape, array.dtype, chunks=chunks, fletcher32=True)

@@ -3,7 +3,9 @@
 import os
 import shutil
 import signal
+import threading
 import time
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -11,9 +13,10 @@ import dask
 import h5py
 import numpy as np
 import pytest
+from distributed import Client
 
 import streamsketch as ss
-from tests.engine.processes import wait_until
+from tests.engine.processes import DaskProcesses, wait_until
 from tests.engine.watched import Watch, assert_same, decaying, die, stored
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -108,14 +111,17 @@ def test_paused_workers_are_an_error_not_a_wait(cluster, client, tall):
         client.run(pause_at, 0.8)
 
 
-def test_no_workers_is_an_error_not_a_wait(tall):
-    from distributed import Client, LocalCluster
-
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+def test_no_workers_and_then_no_scheduler_are_errors_not_waits(tall, tmp_path):
     with (
-        LocalCluster(n_workers=0, **options) as empty,
-        Client(empty, set_as_default=False) as client,
-        dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
-        pytest.raises(ss.StreamsketchError, match=r"no running worker.*wait_for_workers"),
+        closing(DaskProcesses(tmp_path)) as empty,
+        Client(empty.address, timeout=3, set_as_default=False) as client,
     ):
-        ss.svd(tall, 3, client=client)
+        with (
+            dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
+            pytest.raises(ss.StreamsketchError, match=r"no running worker.*wait_for_workers"),
+        ):
+            ss.svd(tall, 3, client=client)
+        empty.client.close()
+        threading.Timer(0.5, empty.scheduler.kill).start()
+        with pytest.raises(ss.StreamsketchError, match="scheduler"):
+            ss.svd(tall, 3, client=client)

@@ -119,10 +119,12 @@ def test_a_refused_request_is_an_error_without_the_credentials(
     request, s3, gateway, bucket, folder, tmp_path, maybe_client, method, part
 ):
     url = upload_zarr(bucket, f"{folder}/a.zarr", tmp_path, decaying(40_000, 24, "float32"), 5000)
+    source = url if method == "GET" else tmp_path / "upload.zarr"
     gateway.refuses = lambda verb, path: verb == method and part in path
     options = {"storage_options": gateway.options, "client": maybe_client}
+    memory = None if method == "GET" else "6MiB"
     with pytest.raises(ss.StreamsketchError, match=r"PermissionError.*storage_options") as caught:
-        ss.svd(url, 20, method="exact", memory="8MiB", out=f"{folder}/r.zarr", **options)
+        ss.svd(source, 20, method="exact", memory=memory, out=f"{folder}/r.zarr", **options)
     assert_no_credentials(s3, "".join(traceback.format_exception(caught.value)))
     assert names_in(bucket, folder) == {"a.zarr"}
     if maybe_client:
