@@ -71,7 +71,9 @@ def _operations(job: Job, matrix, plan, passes: int) -> float:
     sketching = 2 * entries * settings.nonzeros
     sketch_entries = settings.sketch_size * (m if settings.transposed else n)
     powering = (4 * settings.power_iterations + 2) * sketch_entries * settings.width
-    refining = (4 if settings.fused else 2) * entries * settings.width * (passes - 1 - scores)
+    # A basis that may narrow after the first pass is counted at about its narrowest.
+    width = min(settings.width, job.rank * 9 // 8 + 8) if settings.narrows else settings.width
+    refining = (4 if settings.fused else 2) * entries * width * (passes - 1 - scores)
     return sketching + powering + refining + projection * scores
 
 

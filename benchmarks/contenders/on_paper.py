@@ -52,7 +52,9 @@ def graphs(job: Job, shape: tuple[int, int], chunks: tuple[int, int], threads: i
         with Stopwatch() as watch:
             request = Request(ss.open_matrix(f"{folder}/a.zarr"), job.rank)
             plan = ss.plan(request.matrix, job.rank, memory=job.memory * 2**20, out=f"{folder}/out.zarr")
-            passes = [phase for phase in PHASES[plan.settings.method](request, plan.settings) if phase.reads]
+            passes = [
+                phase for phase in PHASES[plan.settings.method](request, plan.settings) if phase.accumulators
+            ]
             for phase in passes[: plan.passes]:
                 resources = Resources(
                     plan.memory - phase.held, threads, cluster, None, 0, None, "pass", False

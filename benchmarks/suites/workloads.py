@@ -106,6 +106,6 @@ def cluster(bench: Bench) -> None:
             with object_store.bucket(job, delay) as port:
                 bench.ours(job, object_store.from_bucket, label, port=port)
     for job in bench.jobs(
-        Job("10 TB, rank 100, 200 workers of 16 GiB, from metadata", rank=100, memory=16384, workers=200)
+        Job("10 TB, rank 100, 200 workers of 32 GiB, from metadata", rank=100, memory=16384, workers=200)
     ):
-        bench.series(job, on_paper.graphs, shape=(25000000, 100000), chunks=(500, 50000), threads=8)
+        bench.series(job, on_paper.graphs, shape=(125000000, 20000), chunks=(2000, 20000), threads=8)
