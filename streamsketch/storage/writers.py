@@ -83,8 +83,9 @@ def write_zarr(record: Record, group: Location) -> None:
 def write_hdf5(record: Record, location: Location) -> None:
     import h5py
 
-    # Through a Python file, a full disk is an ordinary error. From version 1.8, headers have checksums.
-    with open(location.path, "w+b") as handle, h5py.File(handle, "w", libver=("v108", "v110")) as file:
+    # On a full disk HDF5 crashes the process, unless it writes through a Python file and caches no chunk.
+    options = {"rdcc_nbytes": 0, "libver": ("v108", "v110")}  # from 1.8 on, headers have checksums
+    with open(location.path, "w+b") as handle, h5py.File(handle, "w", **options) as file:
         for name, array in record.arrays.items():
             if is_factor(name, array):
                 chunks = _chunks(array.shape)
