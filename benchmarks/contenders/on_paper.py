@@ -17,6 +17,7 @@ class _Auditor:
     rounds: int = 0
     tasks: int = 0
     moved_bytes: int = 0
+    client_bytes: int = 0  # its own states, and those that arrive
 
     def addresses(self) -> list[str]:
         return [f"worker-{index}" for index in range(self.workers)]
@@ -31,6 +32,9 @@ class _Auditor:
         holders = [*map(vars, work.accumulators), *states]
         arrays = [value for holder in holders for value in holder.values() if isinstance(value, np.ndarray)]
         self.moved_bytes += len(runs) * sum(array.nbytes for array in arrays)
+        self.client_bytes = max(
+            self.client_bytes, 2 * sum(a.nbytes for state in states for a in state.values())
+        )
         self.tasks += len({key for root in roots for key in root.dask})
         self.rounds += 1
         return Tally()
@@ -63,6 +67,6 @@ def graphs(job: Job, shape: tuple[int, int], chunks: tuple[int, int], threads: i
     note = (
         f"computed: {plan.passes} passes, {cluster.tasks} tasks in {cluster.rounds} graphs, "
         f"{cluster.moved_bytes / 1e9:.0f} GB moved between machines, "
-        f"at most {plan.peak_memory / 2**30:.1f} GiB on the client or a worker"
+        f"{cluster.client_bytes / 1e9:.1f} GB on the client"
     )
     return watch.row(label="streamsketch", method=plan.method, note=note)
