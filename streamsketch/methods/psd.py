@@ -74,6 +74,7 @@ def psd_nystrom(job: Job, request: Request, settings: Settings) -> Eigenpairs:
     V, H = _powered_pair(job, settings, problem.correct_sketch(Ch, sketch.embedding), sketch.embedding)
     del Ch
     space, width = Krylov(n, V.dtype), V.shape[1]
+    earlier = np.zeros(width)
     for step in range(MOST_STEPS):
         space.extend(V, inner(V, H))
         space.complete(H)
@@ -82,7 +83,8 @@ def psd_nystrom(job: Job, request: Request, settings: Settings) -> Eigenpairs:
         # A basis that A maps into itself leaves nothing to find.
         error = _method_error(found, diagonal, size, settings, step) if V.size else np.zeros(width)
         rounding = _rounding_error(problem, found.values)
-        settled = (error + rounding <= request.tol) | (error < rounding)
+        stands_still = np.abs(found.values - earlier) <= rounding * earlier
+        settled, earlier = (error + rounding <= request.tol) | (error < rounding) | stands_still, found.values
         if job.passes_left < 1 or not V.size or (step and settled[: request.rank].all()):
             break
         V = job.pinned(V)
@@ -146,7 +148,7 @@ def _method_error(found: Approximation, diagonal: Array, size: float, settings: 
         error = np.minimum(sketch_error(s, tail, size, sure_steps) + collision, 1)
     else:
         odds = odds_outside(s, tail, size, steps, 1) if step == 1 else 0.0
-        error = krylov_error(np.sqrt(found.ritz), s, tail, odds)
+        error = krylov_error(np.sqrt(found.ritz), s, tail, odds, reach=len(s))
     return np.where(s > 0, 2 * error, 0)
 
 

@@ -135,6 +135,14 @@ def test_degenerate_matrices(A, values):
     assert_orthonormal(result.eigenvectors, 1e-5)
 
 
+@may_miss_tol
+def test_passes_end_when_single_precision_has_no_more_to_give():
+    values = np.linspace(1, 0.01, 1200)
+    result = ss.nystrom(sp.diags_array(values.astype(np.float32)), 25, tol=1e-4)
+    assert relative_error(result.eigenvalues, values) < 2e-5
+    assert result.report.passes < 35
+
+
 def test_a_complex_hermitian_matrix():
     A = hermitian(1 / RANKS, "complex128")
     result = ss.nystrom(A, 6, tol=1e-9)
