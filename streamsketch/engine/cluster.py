@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import queue
 import time
 import uuid
 import warnings
@@ -89,8 +90,10 @@ class Cluster:
             order = Order(work, inheritances, fingerprint, self._call, markers)
             roots = build_graph(order, runs, label, addresses, 2 if workers_merge else len(runs))
             with self._running(roots, order.token) as futures:
-                while futures:
-                    order.merge((states, tally), self._take_result(futures, order.token, progress, is_large))
+                for future in self._as_finished(futures, order.token, progress):
+                    direct = is_large and self._reaches_workers
+                    order.merge((states, tally), self.client.gather(future, direct=direct))
+                    future.release()  # now, not when the garbage collector gets to it
         for index, run in enumerate(runs):
             progress.reach(index, len(run))
         return tally
@@ -122,31 +125,31 @@ class Cluster:
                 ) from error
             raise
 
-    def _take_result(self, futures: list[Any], token: str, progress: "_Progress", is_large: bool) -> Any:
-        """Remove the first future to finish, and return its result. Give up if nothing can run."""
+    def _as_finished(self, futures: list[Any], token: str, progress: "_Progress") -> Iterator[Any]:
+        """Yield the futures as they finish. Meanwhile follow the runs, and give up if none can go on."""
         import dask.config
         from dask.utils import parse_timedelta
 
         patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
-        alive = time.monotonic()
-        while not (finished := [future for future in futures if future.done()]):
-            try:
-                futures[0].exception(timeout=PROGRESS_SECONDS)  # waits, and fetches no result
-            except TimeoutError:
-                if any(map(_is_active, self._workers().values())):
-                    alive = time.monotonic()
-                for _, (sender, index, done) in self.client.get_events(PROGRESS_TOPIC):
-                    if sender == token:
-                        progress.reach(index, done)
-                if time.monotonic() - alive > patience:
-                    raise StreamsketchError(
-                        f"The cluster has had no running worker for {patience:g} s. Start some and call "
-                        "client.wait_for_workers(n) first. If they are paused, lower memory= below their limit."
-                    ) from None
-        result = self.client.gather(finished[0], direct=is_large and self._reaches_workers)
-        futures.remove(finished[0])
-        finished[0].release()  # now, not when the garbage collector gets to it
-        return result
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for future in futures:
+            future.add_done_callback(finished.put)
+        waiting, alive = len(futures), time.monotonic()
+        while waiting:
+            with suppress(queue.Empty):
+                yield finished.get(timeout=PROGRESS_SECONDS)
+                waiting -= 1
+                continue
+            if any(map(_is_active, self._workers().values())):
+                alive = time.monotonic()
+            elif time.monotonic() - alive > patience:
+                raise StreamsketchError(
+                    f"The cluster has had no running worker for {patience:g} s. Start some and call "
+                    "client.wait_for_workers(n) first. If they are paused, lower memory= below their limit."
+                )
+            for _, (sender, index, done) in self.client.get_events(PROGRESS_TOPIC):
+                if sender == token:
+                    progress.reach(index, done)
 
     @functools.cached_property
     def _reaches_workers(self) -> bool:

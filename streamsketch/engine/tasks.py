@@ -17,6 +17,7 @@ from typing import Any, Generic, TypeVar
 from streamsketch.core.accumulator import State
 from streamsketch.core.errors import InputError, StreamsketchError
 from streamsketch.core.source import Box, LazySource, Reader, Source
+from streamsketch.engine.allocator import reusing_memory
 from streamsketch.engine.threads import Tally, Work, fold
 from streamsketch.linalg.arrays import Array
 from streamsketch.storage.destination import explained_full_disk
@@ -145,7 +146,7 @@ def _fold_run(sealed: _Sealed[Order], run: _Sealed[list[Box]], *chunks: Any) -> 
             for accumulator, inherited in zip(work.accumulators, order.inheritances, strict=True)
         ]
         try:
-            with explained_full_disk():
+            with explained_full_disk(), reusing_memory():
                 _require_shared_files(order, worker.address)
                 return states, fold(work, itertools.zip_longest(run.value, chunks), states, heartbeat)
         except (StreamsketchError, OSError) as error:

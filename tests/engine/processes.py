@@ -60,6 +60,7 @@ class DaskProcesses:
         environment = {
             "PYTHONPATH": str(ROOT),
             "DASK_TEMPORARY_DIRECTORY": str(self.folder),
+            "MALLOC_TRIM_THRESHOLD_": "65536",  # as a nanny would set it
             "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "5s",  # how long a peer calls a killed worker
         }
         with self.log.open("a") as log:
