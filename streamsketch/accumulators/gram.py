@@ -78,24 +78,3 @@ class Triangle(Accumulator):
 
     def block_bytes(self, rows: int, columns: int) -> int:
         return 3 * min(rows, slab_rows(columns)) * (columns + self.group_count) * self.dtype.itemsize
-
-
-class Diagonal(Accumulator):
-    """The trace, and the sum of the negative diagonal entries."""
-
-    def start(self) -> dict[str, Array]:
-        return {"sums": np.zeros(2)}
-
-    def add(self, state: State, block: Block) -> None:
-        diagonal = block.diagonal().real.astype(np.float64)
-        with state.lock():
-            state["sums"] += diagonal.sum(), diagonal[diagonal < 0].sum()
-
-    def finish(self, state: State) -> tuple[float, float]:
-        return float(state["sums"][0]), float(state["sums"][1])
-
-    def state_bytes(self) -> int:
-        return 0
-
-    def block_bytes(self, rows: int, columns: int) -> int:
-        return 32 * min(rows, columns)

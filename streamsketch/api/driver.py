@@ -21,7 +21,7 @@ from streamsketch.planning.widths import Choices, basis_widths, usual_size
 from streamsketch.sources.stream import StreamSource
 
 FIRST_RANK = 128  # tried first for `energy`
-SINGLE_PRECISION_TOL = 1e-5  # below this, float32 data is computed in float64
+SINGLE_PRECISION_TOL = 1e-6  # below this, float32 data is computed in float64
 SMALL_MATRIX = 2**28  # bytes; with one pass allowed, a copy gives a better answer than any sketch
 
 
@@ -135,7 +135,7 @@ def _wider(request: Request, solution: Solution) -> Request | None:
     if solution.lacks_energy and request.rank < min(matrix.shape):
         return replace(request, rank=min(3 * request.rank, *matrix.shape))
     wide = double(matrix.working_dtype)
-    if matrix.working_dtype != wide and (2 * solution.rounding > request.tol).any():
+    if matrix.working_dtype != wide and (1.5 * solution.rounding > request.tol).any():
         return replace(request, matrix=replace(matrix, precision=wide))
     return None
 

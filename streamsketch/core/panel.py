@@ -109,7 +109,7 @@ class Panel(Source, Reader):
     def chunks(self) -> tuple[tuple[int, ...], int]:  # type: ignore[override]
         """Follow the pieces, so that most boxes are read without a copy."""
         edges = np.unique(np.append(self._spans, 0))
-        most = max(2**20 // self.shape[1], 1)
+        most = max(2**22 // self.shape[1], 1)
         lengths = (
             span.stop - span.start for length in np.diff(edges).tolist() for span in spans(length, most)
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamsketch.core.accumulator import Accumulator
 from streamsketch.core.matrix import UNKNOWN, Matrix
+from streamsketch.core.panel import Panel
 from streamsketch.core.sizes import MiB
 from streamsketch.core.source import Box
 from streamsketch.core.steps import NormalizeRows, Select
@@ -34,11 +35,11 @@ def is_mirrored(matrix: Matrix, accumulators: Sequence[Accumulator]) -> bool:
 
 
 class Tiler:
-    def __init__(self, matrix: Matrix, accumulators: Sequence[Accumulator]) -> None:
+    def __init__(self, matrix: Matrix, accumulators: Sequence[Accumulator], whole_rows: bool = False) -> None:
         self.matrix, self.accumulators, self.source = matrix, accumulators, matrix.source
         self.mirrored = is_mirrored(matrix, accumulators)
         self.lengths = tuple(2**40 if length == UNKNOWN else length for length in self.source.shape)
-        self.whole = set(matrix.column_axes if any(a.whole_rows for a in accumulators) else ())
+        self.whole = set(matrix.column_axes if whole_rows or any(a.whole_rows for a in accumulators) else ())
         for step, flipped in matrix.steps:
             if isinstance(step, NormalizeRows):
                 self.whole |= set(matrix.row_axes if flipped else matrix.column_axes)
@@ -94,11 +95,15 @@ class Tiler:
         size = self._data_bytes(extents)
         if size < 2 * MiB:
             return True
+        if isinstance(self.source, Panel):
+            return False  # joining its pieces would copy them
         if size >= LARGEST_TILE or (threads > 1 and self._count(larger) < TILES_PER_THREAD * threads):
             return False
         target = 32 * MiB if self.source.remote else 0 if self.source.in_memory else 8 * MiB
         is_thin = min(self._block_shape(extents)) < EFFICIENT_SIDE
-        return size < target or (is_thin and self._overhead(extents) - self._overhead(larger) > 0.04)
+        # A block that has outgrown the cache must save much more.
+        least_saving = 0.04 if size < 48 * MiB else 0.4
+        return size < target or (is_thin and self._overhead(extents) - self._overhead(larger) > least_saving)
 
     def _count(self, extents: tuple[int, ...]) -> int:
         return math.prod(-(-length // extent) for length, extent in zip(self.lengths, extents, strict=True))

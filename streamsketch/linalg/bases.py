@@ -53,24 +53,24 @@ def thin_svd(X: Array) -> tuple[Array, Array, Array]:
     return combine(Q, U), s, Vh
 
 
-def gram_schmidt(gram: Array, threshold: float) -> tuple[Array, Array]:
+def gram_schmidt(gram: Array, threshold: float, floor: float = 0) -> tuple[Array, Array]:
     """Given ``gram = YᴴY``, return R and C such that ``Q = Y C`` is orthonormal and ``Y ≈ Q R``.
 
-    Columns go in order. One is skipped if at most ``threshold`` of its squared length is new.
-    Columns are scaled first, so a small but independent one loses no accuracy.
+    Columns go in order. One is skipped if the new part of its squared length is at most ``floor``, or
+    the share ``threshold``. Columns are scaled first, so a small but independent one loses no accuracy.
     """
     lengths = np.sqrt(np.maximum(gram.diagonal().real, 0))
     lengths[lengths == 0] = 1
-    L, kept = _cholesky_skipping(gram / lengths / lengths[:, None], threshold)
+    L, kept = _cholesky_skipping(gram / lengths / lengths[:, None], threshold + floor / lengths**2)
     C = np.zeros((len(gram), len(kept)), gram.dtype)
     C[kept] = np.linalg.inv(adjoint(L[kept])) / lengths[kept, None]
     return adjoint(L) * lengths, C
 
 
-def _cholesky_skipping(cosines: Array, threshold: float) -> tuple[Array, list[int]]:
+def _cholesky_skipping(cosines: Array, thresholds: Array) -> tuple[Array, list[int]]:
     try:
         L = np.linalg.cholesky(cosines)
-        if (L.diagonal().real ** 2 > threshold).all():
+        if (L.diagonal().real ** 2 > thresholds).all():
             return L, list(range(len(L)))
     except np.linalg.LinAlgError:
         pass
@@ -79,7 +79,7 @@ def _cholesky_skipping(cosines: Array, threshold: float) -> tuple[Array, list[in
     for j in range(len(cosines)):
         done = L[:, : len(kept)]
         column = cosines[:, j] - done @ done[j].conj()
-        if column[j].real > threshold:
+        if column[j].real > thresholds[j]:
             L[j:, len(kept)] = column[j:] / np.sqrt(column[j].real)
             kept.append(j)
     return L[:, : len(kept)], kept
@@ -87,12 +87,13 @@ def _cholesky_skipping(cosines: Array, threshold: float) -> tuple[Array, list[in
 
 def new_directions(V: Array, candidates: Array) -> Array:
     """Return an orthonormal basis of what ``candidates`` add to the orthonormal ``V``."""
-    X = candidates
-    for _ in range(2):  # the second round removes what normalising the first magnified
+    X, eps = candidates, epsilon(V.dtype)
+    # The second round removes what normalising the first magnified, and a column that was little else.
+    for least_left, threshold in ((30 * eps, np.sqrt(eps)), (0.5, 0.25)):
         before = np.linalg.norm(X, axis=0)
         X = X - V @ (adjoint(V) @ X)
-        X = X[:, np.linalg.norm(X, axis=0) > 4 * epsilon(X.dtype) * before]
-        X = combine(X, gram_schmidt(inner(X, X), 100 * epsilon(X.dtype))[1])
+        X = X[:, np.linalg.norm(X, axis=0) > least_left * before]
+        X = combine(X, gram_schmidt(inner(X, X), threshold)[1])
     return X[:, : len(V) - V.shape[1]]
 
 

@@ -6,10 +6,12 @@ The forms come from perturbation theory. The constants are fitted by benchmarks/
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from streamsketch.linalg.arrays import Array, DType, epsilon
 
-SAFETY = 1.6
+SAFETY = 1.4
+EDGE_RESIDUALS = 2.0
 
 
 def noise_level(largest: float, total: float, shape: tuple[int, int], dtype: DType) -> float:
@@ -20,14 +22,21 @@ def noise_level(largest: float, total: float, shape: tuple[int, int], dtype: DTy
 
 def rounding_error(s: Array, noise: float, shape: tuple[int, int], dtype: DType) -> Array:
     ratio = noise / np.maximum(s, np.finfo(np.float64).tiny + noise / 1e10)
-    error: Array = ratio**2 + 2 * ratio / np.sqrt(min(shape)) + 4 * epsilon(dtype)
+    error: Array = ratio**2 + 2 * ratio / np.sqrt(min(shape)) + 4 * epsilon(dtype) + 2e-15
     return error
 
 
 def gram_error(s: Array, largest_square: float, size: int, dtype: DType) -> Array:
     """Return the error of square roots of the eigenvalues of a Gram matrix formed in ``dtype``."""
-    noise = epsilon(dtype) * largest_square * (0.25 + 4 / np.sqrt(size))
+    noise = epsilon(dtype) * largest_square * (0.4 + 4 / np.sqrt(size))
     error: Array = noise / np.maximum(s**2, noise + np.finfo(np.float64).tiny)
+    return error
+
+
+def projected_error(gram_values: Array, ritz_values: Array, bound: Array) -> Array:
+    """Tighten the ``bound`` on a Gram matrix's errors, now that a product with the data has measured them."""
+    measured = np.abs(gram_values**2 - ritz_values**2) / (2 * ritz_values**2)
+    error: Array = np.minimum(bound, 3 * np.maximum.accumulate(_ahead(measured, 2)))
     return error
 
 
@@ -40,9 +49,9 @@ def sketch_error(s: Array, tail: float, size: float, steps: int) -> Array:
     floor = tail / size / squares
     # A direction with squared ratio x to this value costs (1 − x) x^(2q + 1), at worst at `ratio`.
     ratio = np.minimum(squares[-1] / squares, 1 - 1 / (2 * steps + 2))
-    crowding = np.minimum(tail / len(s) / squares[-1], 1e6)
+    crowding = np.minimum(tail / np.arange(len(s), 0, -1) / squares[-1], 1e6)
     unfinished = (1 - ratio) * ratio ** (2 * steps + 1) * crowding
-    error: Array = np.minimum(1.5 * floor + 2 * unfinished, 1)
+    error: Array = np.minimum(1.5 * floor + 3 * unfinished, 1)
     return error
 
 
@@ -63,45 +72,53 @@ def _odds(square: Any, last: Any, tail: Any, width: Any, size: Any, steps: Any) 
     return odds
 
 
-def krylov_error(before: Array, after: Array, tail: float, odds: Array | float = 0.0) -> Array:
+def krylov_error(
+    before: Array, after: Array, tail: float, odds: Array | float = 0.0, reach: int = 0
+) -> Array:
     """Return the error of the b values ``after`` a half step, given those ``before`` it.
 
     The half step turned each vector out of the basis by an angle whose squared sine w is its gain.
-    If the matrix has squared norm μ out there, the true square is an eigenvalue of a 2 × 2 matrix.
+    If the matrix reaches the square μ out there, the true square is an eigenvalue of a 2 × 2 matrix.
     ``tail`` is the squared norm outside the values, and ``odds`` are from ``odds_outside``.
+    A Krylov step gives the number of vectors that it has worked on as ``reach``.
     """
     squares = np.maximum(after, 1e-150) ** 2
-    w = SAFETY * np.abs(1 - before[: len(after)] ** 2 / squares)
-    mu = np.minimum(min(squares[-1], tail) / squares, 1)
-    half_gap = (1 - mu) / 2
-    excess = w * mu / (np.sqrt(half_gap**2 + w * mu) + half_gap + 1e-150)
+    gains = np.minimum(np.abs(1 - before**2 / squares), 1)
+    # The last value marks where the outside begins, as nearly as a residual says.
+    residuals = np.sqrt(_ahead(gains, 1) if reach else gains[-4:].mean())
+    edge = squares[reach - 1] * (1 + EDGE_RESIDUALS * residuals)
+    w, mu = SAFETY * gains, np.minimum(np.minimum(edge, tail), 1e3 * squares) / squares
+    excess = np.hypot((1 - mu) / 2, np.sqrt(w * mu)) - (1 - mu) / 2
     # A direction that the sketch could not see has a random share of the basis, so a small residual.
-    unseen = np.minimum(odds, 1) ** 2 * np.sqrt(w * tail / squares / len(squares))
-    error: Array = np.minimum(_overtaken(after, excess / 2) + unseen / 2, 1)
+    unseen = np.minimum(odds, 1) ** 2 * np.sqrt(w * tail / len(squares)) / np.sqrt(squares)
+    # A later value's true size may put it ahead.
+    upper = _ahead(np.sqrt(squares) * (1 + excess / 2), 1 if reach else len(squares))
+    error: Array = np.minimum(upper / np.sqrt(squares) - 1 + unseen / 2, 1)
     return error
 
 
 def forecast(square: Any, last: Any, tail: Any, width: Any, size: Any, steps: Any) -> Array:
     """Return what ``krylov_error`` is likely to say of a value after one step, given its square and the last."""
     ratio = last / square
-    error: Array = 0.5 * SAFETY * _odds(square, last, tail, width, size, steps) * ratio / (1 - ratio + 1e-3)
+    error: Array = 0.9 * _odds(square, last, tail, width, size, steps) * ratio / (1 - ratio + 1e-3)
     return error
 
 
-def _overtaken(s: Array, errors: Array) -> Array:
-    """Allow for a later value whose true size may put it ahead."""
-    s = np.maximum(s, 1e-150)
-    upper = np.maximum.accumulate((s * (1 + errors))[::-1])[::-1]
-    overtaken: Array = np.maximum(errors, upper / s - 1)
-    return overtaken
+def _ahead(values: Array, count: int) -> Array:
+    """Return the largest of each nonnegative value and the next ``count``."""
+    largest: Array = sliding_window_view(np.append(values, np.zeros(count + 1)), count + 1)[:-1].max(axis=1)
+    return largest
 
 
-def one_pass_error(s: Array, tail: float, size: int, freedom: float, steps: int) -> Array:
-    """Add to the range's error the scatter and the bias of a fit with ``freedom`` spare equations."""
+def one_pass_error(s: Array, tail: float, size: int, freedom: float, steps: int, collision: float) -> Array:
+    """Add to the range's error the scatter and the bias of a fit with ``freedom`` spare equations.
+
+    ``collision`` is the most that one line of the matrix can add to a squared value by sharing a bucket.
+    """
     if not len(s):
         return s
     in_range = sketch_error(s, tail, size, steps)
-    bias = tail / freedom / np.maximum(s, 1e-150) ** 2
+    bias = (tail / freedom + collision) / np.maximum(s, 1e-150) ** 2
     scatter = 3 * np.sqrt(in_range / freedom) * s[-1] / np.maximum(s, 1e-150)
-    error: Array = np.minimum(in_range + 1.5 * bias + scatter, 1)
+    error: Array = np.minimum(np.maximum(in_range, 1.5 * bias) + scatter, 1)  # they pull opposite ways
     return error

@@ -8,7 +8,7 @@ from streamsketch.accumulators.gram import Gram, Triangle
 from streamsketch.core.job import Job, Phase, Request, Settings
 from streamsketch.linalg.arrays import Array, adjoint, double
 from streamsketch.methods import refinement
-from streamsketch.methods.estimates import gram_error
+from streamsketch.methods.estimates import gram_error, projected_error
 from streamsketch.methods.first_pass import Problem, first_pass, oriented, survey_of, witness_of
 from streamsketch.methods.krylov import Factors
 from streamsketch.methods.solution import Solution
@@ -37,7 +37,14 @@ def exact_svd(job: Job, request: Request, settings: Settings) -> Solution:
         )
         solution = _decompose(problem, summary, square, problem.correct_sketch(W, witness.embedding))
         del square
-    return refinement.project(job, solution) if _wants_long(request, settings) else solution
+    if not _wants_long(request, settings):
+        return solution
+    projected = refinement.project(job, solution)
+    count = len(projected.s)
+    return replace(
+        projected,
+        method_error=projected_error(solution.s[:count], projected.s, solution.method_error[:count]),
+    )
 
 
 def _decompose(problem: Problem, summary: Gram | Triangle, square: Array, witness: Array) -> Solution:

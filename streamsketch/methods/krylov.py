@@ -8,6 +8,8 @@ from streamsketch.core.panel import Panel
 from streamsketch.linalg.arrays import Array, DType, adjoint, epsilon
 from streamsketch.linalg.bases import combine, gram_schmidt, inner, new_directions, triangular_factor
 
+NULL_EPSILONS = 5  # values below this many times eps·σ₁ cannot be told from zero
+
 
 @dataclass(frozen=True, eq=False)
 class Factors:
@@ -35,6 +37,11 @@ class Krylov:
     def nbytes(self) -> int:
         return self.V.nbytes + self.H.nbytes + (self.Y.nbytes if self.Y else 0)
 
+    @property
+    def _rounding(self) -> float:
+        """The squared length of a column of Y that holds nothing but rounding."""
+        return float((NULL_EPSILONS * epsilon(self.V.dtype)) ** 2 * self.G.diagonal().real.max())
+
     def extend(self, V: Array, gram: Array, Y: Panel | None = None) -> None:
         """Add directions. Their products with the earlier Y follow from the earlier H."""
         cross = inner(self.H, V)
@@ -44,11 +51,18 @@ class Krylov:
 
     def complete(self, H: Array) -> None:
         """Add the H of the latest directions."""
-        self.H = np.hstack([self.H, H]) if self.H.size else H
+        if old := self.H.shape[1]:
+            # The rounding in a column of H follows the length of its Y, so trust the shorter of each pair.
+            lengths = self.G.diagonal().real
+            cross = np.where(
+                lengths[:old, None] > lengths[old:], inner(self.V[:, :old], H), self.G[:old, old:]
+            )
+            self.G[:old, old:], self.G[old:, :old] = cross, adjoint(cross)
+        self.H = np.hstack([self.H, H]) if old else H
 
     def ritz(self, count: int) -> tuple[Factors, Array]:
         """Return the SVD of ``A V Vᴴ``, for which ``A V = U Σ`` is exact, and its V as coefficients."""
-        R, C = gram_schmidt(self.G, 100 * epsilon(self.V.dtype))
+        R, C = gram_schmidt(self.G, 100 * epsilon(self.V.dtype), self._rounding)
         left, s, right = np.linalg.svd(R, full_matrices=False)
         W = adjoint(right)
         return Factors(s[:count], combine(self.V, W[:, :count]), self.Y, C @ left[:, :count]), W
@@ -56,7 +70,7 @@ class Krylov:
     def nystrom(self, count: int) -> Factors:
         """Return the SVD of ``Q Qᴴ A`` with ``Q = orth(Y)``: half a power step further, for no more reading."""
         # Rounding in H is divided by what is new in each column of Y, so little must count as none.
-        return nystrom(self.H, self.G, count, np.sqrt(epsilon(self.V.dtype)), self.Y)
+        return nystrom(self.H, self.G, count, np.sqrt(epsilon(self.V.dtype)), self._rounding, self.Y)
 
     def next_block(self, W: Array) -> Array:
         """Return what one more power step on the Ritz vectors ``V W`` adds to the basis."""
@@ -67,9 +81,11 @@ class Krylov:
         self.V, self.H, self.G, self.Y = combine(self.V, W), combine(self.H, W), adjoint(W) @ self.G @ W, Y
 
 
-def nystrom(H: Array, G: Array, count: int, threshold: float, Y: Panel | None = None) -> Factors:
+def nystrom(
+    H: Array, G: Array, count: int, threshold: float, floor: float = 0, Y: Panel | None = None
+) -> Factors:
     """Return the leading factors of ``H G⁺ Hᴴ = V diag(s²) Vᴴ``."""
-    _, C = gram_schmidt(G, threshold)
+    _, C = gram_schmidt(G, threshold, floor)
     Bh = combine(H, C)  # (n, d), the adjoint of QᴴA
     _, s, right = np.linalg.svd(triangular_factor(Bh), full_matrices=False)
     W = adjoint(right[:count])

@@ -11,7 +11,7 @@ from streamsketch.core.job import Job, Phase, Request, Settings
 from streamsketch.core.matrix import Matrix
 from streamsketch.core.panel import Panel, Shelf
 from streamsketch.core.steps import Standardize
-from streamsketch.linalg.arrays import Array, adjoint, epsilon
+from streamsketch.linalg.arrays import Array, adjoint, epsilon, spans
 from streamsketch.linalg.bases import gram_schmidt, orthonormalize, thin_svd
 from streamsketch.linalg.embedding import Embedding
 from streamsketch.linalg.randomness import gaussian
@@ -20,8 +20,6 @@ from streamsketch.methods.exact import exact_svd
 from streamsketch.methods.first_pass import Problem, first_pass, oriented, survey_of
 from streamsketch.methods.krylov import Factors
 from streamsketch.methods.solution import Solution
-
-RESIDUAL_ROWS = 64
 
 
 def one_pass_svd(job: Job, request: Request, settings: Settings) -> Solution:
@@ -74,17 +72,30 @@ def generalized_nystrom(
     )  # S₂ᵀQ
     X = np.linalg.pinv(M).astype(Z.dtype) @ Z  # (b, n)
     V, s, Wh = thin_svd(adjoint(X))
-    # What the fit leaves of Z measures what Q leaves of A.
-    probes = gaussian(job.key("witness"), (RESIDUAL_ROWS, len(Z)), Z.dtype) / RESIDUAL_ROWS**0.5
     freedom = np.inf if left.lossless else max(len(Z) - len(s), 0.5)
-    tail = float(np.linalg.norm(probes @ Z - (probes @ M).astype(Z.dtype) @ X)) ** 2 * (1 + len(s) / freedom)
+    by_row, by_column = _misfit(Z, M.astype(Z.dtype), X)
+    tail = by_row.sum() * (1 + len(s) / freedom)
     if freedom < 8:  # so nearly square a fit leaves no residual to speak of
         tail = max(tail, abs(problem.total - s @ s))
-    error = one_pass_error(s, tail, right.size, freedom, settings.power_iterations or 0)
+    # A heavy line of A that is outside the basis may share a bucket with one that is inside.
+    heaviest = max(by_column.max(), left.nonzeros * (by_row.max() - by_row.mean()))
+    error = one_pass_error(
+        s, tail, right.size, freedom, settings.power_iterations or 0, heaviest / right.nonzeros**2
+    )
     factors = Factors(s, V, basis, C @ adjoint(Wh))
     return Solution(
         problem, factors, error, measured_tail=tail * (1 + min(problem.request.rank, len(s)) / freedom)
     )
+
+
+def _misfit(Z: Array, M: Array, X: Array) -> tuple[Array, Array]:
+    """Return the squared rows and columns of ``Z − M X``, which measure what Q leaves of A."""
+    by_row, by_column = np.zeros(len(Z)), np.zeros(Z.shape[1])
+    for slab in spans(Z.shape[1], max(2**18 // len(Z), 64)):
+        squares = np.abs(Z[:, slab] - M @ X[:, slab]) ** 2
+        by_row += squares.sum(axis=1)
+        by_column[slab] = squares.sum(axis=0)
+    return by_row, by_column
 
 
 def _embeddings(
@@ -105,8 +116,6 @@ def phases(request: Request, settings: Settings) -> list[Phase]:
     shelf = Shelf.sized(_sketch_bytes(matrix, right), settings.room)
     second = LeftSketch(left, n, dtype)
     basis = Shelf.sized(m * b * dtype.itemsize, settings.room).room
-    algebra = (
-        9 * 8 * n**2 if right.lossless else (4 * b + 3 * RESIDUAL_ROWS) * (n + left.size) * dtype.itemsize
-    )
+    algebra = 9 * 8 * n**2 if right.lossless else 5 * b * (n + left.size) * dtype.itemsize
     held = survey.state_bytes() + shelf.room + second.state_bytes() + (1 if m < 0 else 2) * basis
     return [Phase((survey, RightSketch(right, dtype, shelf), second)), Phase(held=held + algebra)]

@@ -1,5 +1,6 @@
 """From a good start to a solution within ``tol``: the second pass, and more only while needed."""
 
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from streamsketch.core.job import Job, Phase, Request, Settings
 from streamsketch.core.matrix import Matrix
 from streamsketch.core.panel import Panel, Shelf
 from streamsketch.linalg.arrays import Array, double
-from streamsketch.linalg.bases import orthonormalize
+from streamsketch.linalg.bases import combine, orthonormalize
 from streamsketch.methods.estimates import krylov_error, odds_outside, sketch_error
 from streamsketch.methods.first_pass import Problem, oriented, survey_of
 from streamsketch.methods.krylov import Factors, Krylov, krylov_bytes
@@ -34,10 +35,12 @@ def refine(job: Job, problem: Problem, start: Start, steps: int | None = None) -
     With room for one block only, it is subspace iteration.
     """
     request, settings, V = problem.request, problem.settings, start.V
-    width, space = V.shape[1], Krylov(len(V), V.dtype)
+    width, reach = V.shape[1], 0
+    space, error = Krylov(len(V), V.dtype), None
     # PCA scores must equal A V. That holds for Ritz factors of A, and for Nyström factors of Aᵀ.
-    scores = request.wants_scores
-    wants_ritz, wants_nystrom = scores and not settings.transposed, scores and settings.transposed
+    wants_ritz = request.wants_scores and not settings.transposed
+    wants_nystrom = request.wants_scores and settings.transposed
+    passes_for_a_step = 1 + (wants_ritz if settings.fused else wants_nystrom)
 
     def solution(factors: Factors, error: Array) -> Solution:
         return Solution(problem, factors, _fitted(error, len(factors.s)), start.witness)
@@ -45,20 +48,16 @@ def refine(job: Job, problem: Problem, start: Start, steps: int | None = None) -
     def is_final(candidate: Solution) -> bool:
         return steps is None and (candidate.is_settled or _is_hopeless(candidate))
 
-    error = None
-    for step in range(1, MOST_STEPS + 1 if steps is None else steps + 2):
+    for step in itertools.count():
         latest = _multiply(job, problem, space, job.pinned(V), back=settings.fused)
         ritz, W = space.ritz(width)
         if space.size == len(V) or not len(ritz.s):
             return solution(ritz, np.zeros(1))  # nothing is outside the basis
         if not settings.fused:
-            early = solution(
-                ritz,
-                sketch_error(ritz.s, problem.outside(ritz.s), start.size, start.steps)
-                if error is None
-                else error,
-            )
-            if job.passes_left < 1 or (step - 1 == steps) or (is_final(early) and not wants_nystrom):
+            if error is None:
+                error = sketch_error(ritz.s, problem.outside(ritz.s), start.size, start.steps)
+            early = solution(ritz, error)
+            if job.passes_left < 1 or step == steps or (is_final(early) and not wants_nystrom):
                 return early
             back = BackProduct(latest, len(V), problem.unit)
             space.complete(job.scan(problem.matrix, back, held=_held(problem, space))[0])
@@ -66,15 +65,17 @@ def refine(job: Job, problem: Problem, start: Start, steps: int | None = None) -
         before, after = (np.pad(factors.s, (0, width - len(factors.s))) for factors in (ritz, nystrom))
         tail = problem.outside(after)
         # A Krylov step brings in at once a direction that a power step would only favour.
-        is_powered = step == 1 or settings.depth == 1
-        odds = odds_outside(after, tail, start.size, start.steps, step - 1) if is_powered else 0.0
-        error = krylov_error(before, after, tail, odds)
+        odds = 0.0 if reach else odds_outside(after, tail, start.size, start.steps, step)
+        error = krylov_error(before, after, tail, odds, reach)
         best = solution(nystrom, error)
-        V = np.zeros((0, 0))
-        spare = job.passes_left - (wants_ritz and settings.fused) - (wants_nystrom and not settings.fused)
-        if not is_final(best) and spare >= 1 and step < max(MOST_STEPS, (steps or 0) + 1):
-            V = _advance(job, best, space, W, width)
-        if not V.size:
+        if is_final(best) or job.passes_left < passes_for_a_step or (steps is None and step == MOST_STEPS):
+            break
+        lagging = _lagging(best, width)
+        V = _advance(job, problem, space, W, lagging)
+        reach = lagging.stop if settings.depth > 1 else 0
+        if not V.size:  # their residuals are rounding
+            error[:reach] = 0
+            best = solution(nystrom, error)
             break
     if not wants_ritz:
         return best
@@ -115,21 +116,26 @@ def _multiply(job: Job, problem: Problem, space: Krylov, V: Array, back: bool) -
     return panel
 
 
-def _advance(job: Job, solution: Solution, space: Krylov, W: Array, width: int) -> Array:
-    """Return the next block, having made room for it."""
-    problem, Y = solution.problem, space.Y
-    depth, rank = problem.settings.depth, solution.rank
-    if depth == 1:
-        V = orthonormalize(space.H @ W[:, :width].astype(space.H.dtype))
+def _lagging(solution: Solution, width: int) -> slice:
+    """Return the vectors that need another step: those not good enough yet, and some behind them."""
+    if solution.problem.settings.depth == 1:
+        return slice(0, width)
+    rank, first = solution.rank, int(np.argmax(solution.errors > solution.problem.request.tol / 8))
+    return slice(first, min(rank + max(8, (width - rank) // 3), width))
+
+
+def _advance(job: Job, problem: Problem, space: Krylov, W: Array, lagging: slice) -> Array:
+    """Return the next block, from some of the Ritz vectors ``space.V W``, having made room for it."""
+    settings, Y = problem.settings, space.Y
+    if settings.depth == 1:
+        V = orthonormalize(combine(space.H, W))
         space.rotate(W[:, :0])
         return V
-    # Only the vectors that are not good enough yet, and those just behind them, need another step.
-    first = int(np.argmax(solution.errors > problem.request.tol / 8))
-    V = space.next_block(W[:, first : min(rank + max(8, (width - rank) // 4), width)])
-    if V.size and space.size + V.shape[1] > depth * width:
-        W = W[:, : depth // 2 * width].astype(V.dtype)
+    V = space.next_block(W[:, lagging])
+    if V.size and space.size + V.shape[1] > settings.depth * settings.width:
+        W = W[:, : settings.depth // 2 * settings.width].astype(V.dtype)
         if Y is not None:
-            shelf = job.shelf(Y.shape[0] * W[0].nbytes, problem.settings.room)
+            shelf = job.shelf(Y.shape[0] * W[0].nbytes, settings.room)
             Y = job.scan(Matrix(Y), Product(W, shelf), held=_held(problem, space))[0].Y
         space.rotate(W, Y)
     return V

@@ -26,6 +26,7 @@ from streamsketch.methods.krylov import Factors
 from streamsketch.methods.refinement import Start, refine
 from streamsketch.methods.solution import Solution
 
+NARROWEST = 24  # a product with fewer vectors takes as long
 NARROWING_MARGIN = 10  # a few more vectors cost far less than another pass
 
 
@@ -87,7 +88,7 @@ def _sufficient_width(request: Request, s: Array, total: float, size: float, ste
         # The sketch overstates each value.
         kept = np.cumsum(np.maximum(squares - 3 * tails[-1] / size, 0))
         rank = int(np.searchsorted(kept, request.energy * total)) + 4
-    for width in range((rank + rank // 8 + 15) // 8 * 8, len(s), 8):
+    for width in range(max((rank + rank // 8 + 15) // 8 * 8, NARROWEST), len(s), 8):
         tail = tails[width - 1]
         error = forecast(squares[rank - 1], squares[width - 1], tail, width, size, steps)
         # Wide enough for Ritz values too, which spare PCA a pass for its scores.

@@ -9,9 +9,7 @@ from streamsketch.linalg.arrays import Array, DType, adjoint, epsilon, working_d
 from streamsketch.linalg.bases import orthonormalize
 from streamsketch.methods.estimates import noise_level, rounding_error
 from streamsketch.methods.first_pass import Problem
-from streamsketch.methods.krylov import Factors
-
-NULL_NOISE_LEVELS = 3
+from streamsketch.methods.krylov import NULL_EPSILONS, Factors
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +25,10 @@ class Solution:
     @cached_property
     def resolution(self) -> float:
         """Values up to this are rounding in the stored type, and are returned as zero."""
-        return NULL_NOISE_LEVELS * self._noise(working_dtype(self.problem.matrix.source.dtype))
+        stored = working_dtype(self.problem.matrix.source.dtype)
+        return 3 * self._noise(stored) + NULL_EPSILONS * epsilon(stored) * float(
+            self.factors.s.max(initial=0)
+        )
 
     @cached_property
     def rank(self) -> int:

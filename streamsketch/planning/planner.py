@@ -30,7 +30,7 @@ class Limits:
 
 def make_plan(request: Request, choices: Choices, limits: Limits) -> Plan:
     """Return the plan, or raise a ``BudgetError`` with the least that would do."""
-    exact_will_do = choices.method == "auto" and _is_small(request)
+    exact_will_do = choices.method == "auto" and not choices.sketch_size and _is_small(request)
     best = _cheapest(request, Choices("exact"), limits) if exact_will_do else None
     best = best or _cheapest(request, choices, limits)
     if best is None:
@@ -83,7 +83,8 @@ def _ways(request: Request, choices: Choices, limits: Limits) -> Iterator[Settin
     if choices.method == "psd":
         yield Settings("psd", fused=False, depth=2)
         return
-    methods = ["exact", "sketch"] if choices.method == "auto" else [choices.method]
+    automatic = ["sketch"] if choices.sketch_size else ["exact", "sketch"]
+    methods = automatic if choices.method == "auto" else [choices.method]
     treatment, streamed = request.treatment, request.matrix.shape[0] == UNKNOWN
     if "sketch" in methods and limits.passes < 2 and treatment.missing == "error" and not treatment.scale:
         methods.append("one-pass")
@@ -100,7 +101,7 @@ def _ways(request: Request, choices: Choices, limits: Limits) -> Iterator[Settin
 
 def _ladder(request: Request, choices: Choices, limits: Limits, way: Settings) -> list[Settings]:
     if way.method != "exact":
-        return ladder(request, way, choices, limits.memory)
+        return ladder(request, way, choices, limits.memory, limits.passes)
     no_second_try = limits.passes <= least_passes(request, way)
     return [replace(way, precise=no_second_try or _is_small(request))]
 

@@ -1,11 +1,13 @@
 """A model of running time, counted in flops of a large matrix product. The constants are measured."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from streamsketch.core.job import Request, Settings
 from streamsketch.core.matrix import UNKNOWN
+from streamsketch.engine.tiling import Tiler
 from streamsketch.linalg.arrays import Array, double
 from streamsketch.methods.estimates import forecast
 from streamsketch.methods.first_pass import needs_own_survey, oriented
@@ -14,7 +16,7 @@ from streamsketch.methods.first_pass import needs_own_survey, oriented
 READ_MEMORY, READ_FILE, READ_COMPRESSED, READ_REMOTE = 20, 250, 400, 1000
 SKETCH_NONZERO = 30
 FRESH_ENTRY = 300  # to touch memory for the first time
-SPARSE_SLOWDOWN = 4
+SPARSE_SLOWDOWN = 7
 # The spectrum is unknown, so time is averaged over values that fall as these powers of their index.
 DECAYS = (0.6, 1.0)
 # Vectors are less accurate than values, so each factor e of margin down to this error is worth some time.
@@ -56,6 +58,10 @@ class Model:
         against_grain = (0 if source.column_major else len(source.shape) - 1) in matrix.row_axes
         if against_grain and settings.fused and not source.compressed:
             read += 100 * entries  # in short runs
+        band = min(math.prod(Tiler(matrix, (), whole_rows=settings.fused).smallest), m * n)
+        if band > 2**23 and not source.in_memory:
+            # A block this large is new memory in each pass, and if it is the only one a single thread reads it.
+            read += entries * band / (m * n) * FRESH_ENTRY + read * (3 * band > m * n)
         return Model(request, settings, m, n, entries, read, product, against_grain)
 
     def exact(self) -> float:
@@ -69,7 +75,7 @@ class Model:
         """Return the time with a basis of b vectors from q power steps on a sketch of size l."""
         k, reads = self.request.rank, 1 + needs_own_survey(self.request, self.settings)
         sketching = SKETCH_NONZERO * self.settings.nonzeros * self.entries * (1 + self.against_grain)
-        powering = ((4 * q + 2) * b + FRESH_ENTRY) * l * self.n + 12 * self.n * b**2
+        powering = (1.4 * (4 * q + 2) * b + FRESH_ENTRY) * l * self.n + 12 * self.n * b**2
         errors = {decay: self._error(decay, b, l, q) for decay in DECAYS}
         further = np.mean([self._further_steps(errors[decay], decay, b) for decay in DECAYS], axis=0)
         time = (

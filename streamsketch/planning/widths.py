@@ -12,6 +12,7 @@ from streamsketch.core.job import Request, Settings
 from streamsketch.core.matrix import UNKNOWN
 from streamsketch.engine.options import whole_number
 from streamsketch.methods.first_pass import oriented
+from streamsketch.methods.sketched import NARROWEST
 from streamsketch.planning.time import Model
 
 METHODS = ("auto", "sketch", "exact", "sample", "classic")
@@ -47,7 +48,7 @@ class Choices:
         )
 
 
-def ladder(request: Request, way: Settings, choices: Choices, memory: int) -> list[Settings]:
+def ladder(request: Request, way: Settings, choices: Choices, memory: int, passes: float) -> list[Settings]:
     """Return ``way`` with the widths filled in, from the best to the leanest."""
     matrix = oriented(request, way)
     (m, n), rank = matrix.shape, request.rank
@@ -62,7 +63,7 @@ def ladder(request: Request, way: Settings, choices: Choices, memory: int) -> li
     largest = memory // (3 * n * matrix.working_dtype.itemsize)
     if way.method == "sketch":
         return _quickest_first(request, way, choices, largest)
-    rows = m if way.method == "psd" else UNKNOWN
+    rows = m if way.method == "psd" and passes > 1 else UNKNOWN
     return [
         replace(way, width=b, sketch_size=l)
         for b in widths
@@ -75,7 +76,7 @@ def basis_widths(
 ) -> list[int]:
     """Return the choices of b: the rank, and each of these shares more. A small rank gets a larger share."""
     if choices.oversample is None:
-        widths = [math.ceil((rank + share * (rank + 24)) / 8) * 8 for share in shares]
+        widths = [max(math.ceil((rank + share * (rank + 24)) / 8) * 8, NARROWEST) for share in shares]
     else:
         widths = [rank + choices.oversample]
     return sorted({min(width, short_side, choices.sketch_size or width) for width in widths}, reverse=True)
@@ -90,7 +91,7 @@ def usual_size(width: int, rows: int = UNKNOWN) -> int:
 def power_steps(method: str, choices: Choices) -> int | None:
     if choices.power_iterations is not None or method == "classic":
         return choices.power_iterations
-    return {"psd": 8, "one-pass": 3}.get(method, 2)
+    return {"psd": 8, "one-pass": 2}.get(method, 2)
 
 
 def _sizes(width: int, largest: int, rows: int, choices: Choices) -> list[int]:

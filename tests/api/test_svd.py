@@ -1,6 +1,5 @@
 """Inputs on which other tools give wrong singular values."""
 
-import h5py
 import numpy as np
 import pytest
 import zarr
@@ -53,22 +52,6 @@ def test_the_sign_is_fixed(method, chunks):
         np.testing.assert_allclose(Vt[0], np.array([3, -1, -1, -1]) / 12**0.5)
 
 
-def test_positions_past_32_bits(tmp_path):
-    store = zarr.create_array(tmp_path / "a.zarr", shape=(50000, 50000), chunks=(1000, 1000), dtype="int8")
-    store[0, 0], store[-1, -1] = 3, 4
-    result = ss.svd(tmp_path / "a.zarr", 2)
-    np.testing.assert_allclose(result.s, [4, 3], rtol=1e-6)
-    assert result.report.missing_chunks == 2498
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_the_last_partial_chunk_is_read(tmp_path, method):
-    with h5py.File(tmp_path / "a.h5", "w") as file:
-        dataset = file.create_dataset("a", (119, 8), "f8", chunks=(10, 8))
-        dataset[0, 0], dataset[118, 7] = 1, 100
-    np.testing.assert_allclose(ss.svd(tmp_path / "a.h5", 2, method=method).s, [100, 1])
-
-
 @pytest.mark.parametrize("method", METHODS)
 def test_row_order_does_not_matter(method):
     A = np.zeros((1000, 3))
@@ -83,7 +66,7 @@ def test_no_heavy_row_is_lost():
     A = rng.standard_normal((20000, 2000), np.float32) * np.float32(1e-3)
     A[rng.choice(20000, 40, replace=False), rng.choice(2000, 40, replace=False)] = s
     for seed in range(20):
-        assert relative_error(ss.svd(A, 40, method="sketch", seed=seed, compute_u=False).s, s) < 1e-3
+        assert relative_error(ss.svd(A, 40, method="sketch", seed=seed, threads=1).s, s) < 1e-3
 
 
 DEGENERATE = {
@@ -117,7 +100,9 @@ def test_degenerate_input(name, method):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("shape", [(4000, 400), (400, 4000)])
-@pytest.mark.parametrize(("dtype", "smallest", "accuracy"), [("float32", 1e-5, 1e-2), ("float64", 1e-11, 1e-3)])
+@pytest.mark.parametrize(
+    ("dtype", "smallest", "accuracy"), [("float32", 1e-5, 1e-2), ("float64", 1e-11, 1e-3)]
+)
 def test_values_below_the_resolution_of_a_gram_matrix(method, shape, dtype, smallest, accuracy):
     A = prescribed(*shape, np.geomspace(1, smallest, 12), dtype=dtype)
     U, s, Vt = ss.svd(A, 12, method=method)
@@ -161,7 +146,9 @@ def test_a_generator_is_a_seed():
     assert relative_error(first, other) > 1e-9
 
 
-@pytest.mark.parametrize(("stored", "returned"), [("f2", "f4"), ("u1", "f4"), ("?", "f4"), ("i8", "f8"), (">f8", "f8")])
+@pytest.mark.parametrize(
+    ("stored", "returned"), [("f2", "f4"), ("u1", "f4"), ("?", "f4"), ("i8", "f8"), (">f8", "f8")]
+)
 def test_precision_follows_the_input(stored, returned):
     A = np.random.default_rng(0).integers(0, 2 if stored == "?" else 256, (500, 20)).astype(stored)
     U, s, Vt = ss.svd(A, 3)

@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+from streamsketch.linalg.bases import new_directions, orthonormalize, thin_qr, thin_svd
+from tests.matrices import assert_orthonormal, lapack_values, prescribed
+
+by_dtype = pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+
+
+@by_dtype
+@pytest.mark.parametrize("smallest", [0.5, 1e-2, 1e-4, 1e-7, 1e-20])
+def test_qr_at_any_condition(dtype, smallest):
+    for seed in range(3):
+        X, eps = prescribed(500, 30, np.geomspace(1, smallest, 30), dtype=dtype, seed=seed), np.finfo(dtype).eps
+        Q, R = thin_qr(X)
+        assert_orthonormal(Q, 100 * eps)
+        assert np.linalg.norm(Q @ R - X) < 1000 * eps
+        np.testing.assert_allclose(thin_svd(X)[1], lapack_values(X), atol=1000 * eps)
+
+
+@by_dtype
+@pytest.mark.parametrize("novelty", [0, 1e-7, 1e-5, 1])
+def test_new_directions_are_orthogonal_however_little_is_new(dtype, novelty):
+    V = orthonormalize(prescribed(300, 100, np.ones(100), dtype=dtype))
+    candidates = V[:, :40] + novelty * prescribed(300, 40, np.geomspace(1, 1e-3, 10), dtype=dtype, seed=1)
+    X = new_directions(V, candidates)
+    assert_orthonormal(np.hstack([V, X]), 100 * np.finfo(dtype).eps)
+    assert X.shape[1] >= 3 if novelty == 1 else X.shape[1] == 0 or novelty
