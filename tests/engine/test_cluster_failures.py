@@ -84,6 +84,10 @@ def test_ctrl_c_stops_a_pass_and_leaves_nothing(request, tall, tmp_path, where):
     client = request.getfixturevalue("client") if where == "cluster" else None
     watch, folder = Watch(tmp_path / "log"), tmp_path / "out"
     folder.mkdir()
+    # A process started in the background ignores SIGINT.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
     matrix = watch.matrix(tall, 44, partial(os.kill, os.getpid(), signal.SIGINT), delay=0.05)
     with pytest.raises(KeyboardInterrupt):
         ss.svd(matrix, 20, out=folder / "u.zarr", client=client, threads=2, **ON_DISK)
