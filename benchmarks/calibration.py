@@ -31,7 +31,9 @@ SPECTRA = {
     "exponential": lambda i, k, u: np.exp(-i / k * (0.2 + 9 * u**2)),
     "flat": lambda i, k, u: 1 - 0.5 * u * i / len(i),
     "flat with a spike": lambda i, k, u: 1 + (0.02 + u**2) * (i == 1),
-    "low rank plus noise": lambda i, k, u: np.hypot(1 - i / len(i), (i <= 2 * k * u + 1) * 30 * u**2 / i**0.5),
+    "low rank plus noise": lambda i, k, u: np.hypot(
+        1 - i / len(i), (i <= 2 * k * u + 1) * 30 * u**2 / i**0.5
+    ),
     "clustered": lambda i, k, u: (1.1 + 3 * u**2) ** -np.minimum(i // (1.3 * k + 2), 6),
 }
 ROWS = ["mixed", "coherent", "sorted", "badly scaled"]
@@ -94,7 +96,15 @@ def summary(name: str, rows: list[dict]) -> str:
     ratios = np.array([row["estimate"] / row["true"] for row in rows])
     converged, wrong = (sum(row[key] for row in rows) for key in ("converged", "wrongly converged"))
     passes = np.median([row["passes"] for row in rows])
-    cells = name, len(rows), converged, wrong, f"{np.mean(ratios >= 1):.1%}", f"{np.median(ratios):.1f}", f"{passes:g}"
+    cells = (
+        name,
+        len(rows),
+        converged,
+        wrong,
+        f"{np.mean(ratios >= 1):.1%}",
+        f"{np.median(ratios):.1f}",
+        f"{passes:g}",
+    )
     return "| " + " | ".join(map(str, cells)) + " |"
 
 

@@ -59,7 +59,7 @@ class LeftSketch(Accumulator):
 
     @property
     def _stripe_width(self) -> int:
-        return min(max(self.columns // 128, 8), 256) * 16
+        return min(max(self.columns // 256, 4), 128) * 32
 
 
 @dataclass(eq=False)

@@ -183,7 +183,7 @@ class Survey(Accumulator):
         sizes = np.array([rows]) if treatment.groups is None else np.bincount(treatment.groups)
         valid = sizes[:, None] - holes.astype(np.int64)
         drift = sums / np.maximum(valid, 1)
-        masked = holes.any(axis=0) if treatment.missing == "drop" else ~valid.any(axis=0)
+        masked = holes.sum(axis=0) > 0 if treatment.missing == "drop" else valid.sum(axis=0) == 0
         filled = bool(holes[:, ~masked].any())
         if not treatment.centre:
             total = (squares + holes[0] * np.abs(drift[0]) ** 2)[~masked].sum()

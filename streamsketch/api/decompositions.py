@@ -158,10 +158,13 @@ def plan(
 
 
 def _open(source: Any, passes: int | None, method: str, options: Tuning) -> tuple[Session, Choices]:
-    expert = (
-        options.pop(name, None) for name in ("sketch_size", "nonzeros", "oversample", "power_iterations")
-    )  # type: ignore[misc]
-    choices = Choices.checked(method, *expert)  # type: ignore[arg-type]
+    choices = Choices.checked(
+        method,
+        options.pop("sketch_size", None),
+        options.pop("nonzeros", None),
+        options.pop("oversample", None),
+        options.pop("power_iterations", None),
+    )
     return Session(source, options, passes), choices
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Block:
     Only sparse data has an offset: it is how a block is centred without becoming dense.
     """
 
-    data: Array | Sparse  # contiguous by rows or by columns, or CSR or CSC
+    data: Any  # an array that is contiguous by rows or by columns, or CSR or CSC
     rows: Positions
     columns: Positions
     buffer: Buffer  # where a changed copy goes, if `data` is read-only

@@ -138,7 +138,7 @@ class Panel(Source, Reader):
         for piece in (self.pieces[index] for index in near):
             here, there = overlap(rows, piece.rows)
             if count(here):
-                values = piece.values[there]
+                values: Array = piece.values[there]
                 if len(near) == 1 and values.shape == shape:
                     values.flags.writeable = False
                     return values

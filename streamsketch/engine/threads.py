@@ -49,15 +49,16 @@ def fold_boxes(work: Work, boxes: list[Box], states: list[State], advance: Calla
     source = work.matrix.source
     if not isinstance(source, LazySource):
         return fold(work, ((box, None) for box in boxes), states, advance)
-    import dask
+    from dask.base import compute
+    from dask.delayed import delayed
 
     with _Folder(work, states, advance).running() as folder:
         tasks = [
-            dask.delayed(functools.partial(folder.add, box))(values)
+            delayed(functools.partial(folder.add, box))(values)
             for box, values in zip(boxes, source.delayed(boxes), strict=True)
         ]
         with ThreadPoolExecutor(work.concurrency) as pool:
-            dask.compute(tasks, scheduler="threads", pool=pool, optimize_graph=False)  # type: ignore[attr-defined]
+            compute(tasks, scheduler="threads", pool=pool, optimize_graph=False)
     return folder.tally
 
 

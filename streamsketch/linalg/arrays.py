@@ -24,7 +24,7 @@ def double(dtype: DTypeLike) -> DType:
 
 
 def epsilon(dtype: DTypeLike) -> float:
-    return float(np.finfo(np.dtype(dtype)).eps)
+    return float(np.finfo(working_dtype(dtype)).eps)
 
 
 def adjoint(X: Array) -> Array:

@@ -39,7 +39,7 @@ def thin_qr(X: Array) -> tuple[Array, Array]:
 def triangular_factor(X: Array) -> Array:
     """Return the R of a QR factorisation, in double precision."""
     R, _ = gram_schmidt(inner(X, X), 1e-3 if X.dtype == double(X.dtype) else 1e-8)
-    return R if len(R) == X.shape[1] else np.linalg.qr(X, mode="r").astype(R.dtype)
+    return R if len(R) == X.shape[1] else np.asarray(np.linalg.qr(X, mode="r"), R.dtype)
 
 
 def orthonormalize(X: Array) -> Array:
@@ -88,8 +88,8 @@ def _cholesky_skipping(cosines: Array, thresholds: Array) -> tuple[Array, list[i
 def new_directions(V: Array, candidates: Array) -> Array:
     """Return an orthonormal basis of what ``candidates`` add to the orthonormal ``V``."""
     X, eps = candidates, epsilon(V.dtype)
-    # The second round removes what normalising the first magnified, and a column that was little else.
-    for least_left, threshold in ((30 * eps, np.sqrt(eps)), (0.5, 0.25)):
+    # Later rounds remove what normalising magnified. With only two, V's own defect grows from step to step.
+    for least_left, threshold in ((30 * eps, np.sqrt(eps)), (0.5, 0.25), (0.5, 0.25)):
         before = np.linalg.norm(X, axis=0)
         X = X - V @ (adjoint(V) @ X)
         X = X[:, np.linalg.norm(X, axis=0) > least_left * before]

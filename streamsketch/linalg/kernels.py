@@ -108,23 +108,23 @@ def sketch_dense(X: Array, buckets: Array, signs: Array, start: int, stop: int, 
 def sketch_transposed(
     Xt: Array, buckets: Array, signs: Array, start: int, stop: int, out: Array, at: int
 ) -> None:
-    """Do as ``sketch_dense`` given the row-major transpose, sixteen columns to a vector."""
-    lanes = np.zeros((256, 16), Xt.dtype)
-    total = np.empty((out.shape[0], 16), Xt.dtype)
-    for first in range(start, stop, 16):
-        width = min(16, stop - first)
+    """Do as ``sketch_dense`` given the row-major transpose, turning small tiles round in the cache."""
+    lanes, total = np.zeros((128, 32), Xt.dtype), np.empty((out.shape[0], 32), Xt.dtype)
+    for first in range(start, stop, 32):
+        width, last = min(32, stop - first), stop - 1
         total[:] = 0
-        for low in range(0, Xt.shape[1], 256):
-            height = min(256, Xt.shape[1] - low)
-            for j in range(width):
-                line = Xt[first + j, low : low + height]
-                for i in range(height):
-                    lanes[i, j] = line[i]
-            for i in range(height):
+        for low in range(0, Xt.shape[1], 128):
+            tile = Xt[:, low : low + 128]
+            for j in range(0, width, 4):
+                a, b = tile[first + j], tile[min(first + j + 1, last)]
+                c, d = tile[min(first + j + 2, last)], tile[min(first + j + 3, last)]
+                for i in range(a.size):
+                    lanes[i, j], lanes[i, j + 1], lanes[i, j + 2], lanes[i, j + 3] = a[i], b[i], c[i], d[i]
+            for i in range(tile.shape[1]):
                 for t in range(buckets.shape[1]):
-                    bucket, sign = np.uint64(buckets[low + i, t]), signs[low + i, t]
-                    for j in range(16):
-                        total[bucket, j] += sign * lanes[i, j]
+                    row, target, sign = lanes[i], total[np.uint64(buckets[low + i, t])], signs[low + i, t]
+                    for j in range(width):
+                        target[j] += sign * row[j]
         for bucket in range(out.shape[0]):
             target = out[bucket, at + first - start :]
             for j in range(width):

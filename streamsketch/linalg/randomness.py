@@ -34,4 +34,5 @@ def _scramble(x: Array) -> Array:
     """Apply the SplitMix64 finaliser. Saved sketches depend on these constants."""
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
+    scrambled: Array = x ^ (x >> np.uint64(31))
+    return scrambled

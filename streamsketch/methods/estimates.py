@@ -62,7 +62,8 @@ def odds_outside(s: Array, tail: float, size: float, steps: int, later_steps: in
     """
     squares = np.maximum(s, 1e-150) ** 2
     last = min(squares[-1], tail)
-    return _odds(squares, last, tail, len(s), size, steps) * (last / squares) ** (2 * later_steps)
+    odds: Array = _odds(squares, last, tail, len(s), size, steps) * (last / squares) ** (2 * later_steps)
+    return odds
 
 
 def _odds(square: Any, last: Any, tail: Any, width: Any, size: Any, steps: Any) -> Array:

@@ -35,8 +35,8 @@ class Solution:
         request, s = self.problem.request, self.factors.s
         if request.energy is None:
             return request.rank
-        enough = np.searchsorted(np.cumsum(s**2), self._energy_target) + 1
-        return int(max(1, min(enough, request.rank, (s > self.resolution).sum())))
+        enough = int(np.searchsorted(np.cumsum(s**2), self._energy_target)) + 1
+        return max(1, min(enough, request.rank, int((s > self.resolution).sum())))
 
     @cached_property
     def s(self) -> Array:

@@ -53,7 +53,7 @@ class Model:
         m = 100 * n if m == UNKNOWN else m
         entries, is_sparse = source.entries or m * n, bool(source.entries)
         local = READ_COMPRESSED if source.compressed else READ_MEMORY if source.in_memory else READ_FILE
-        read = entries * (READ_REMOTE if source.remote else local) * (2 if is_sparse else 1)
+        read: float = entries * (READ_REMOTE if source.remote else local) * (2 if is_sparse else 1)
         product = 2 * entries * (SPARSE_SLOWDOWN if is_sparse else 1)
         against_grain = (0 if source.column_major else len(source.shape) - 1) in matrix.row_axes
         if against_grain and settings.fused and not source.compressed:
@@ -86,7 +86,8 @@ class Model:
 
     def _step(self, block: Array | int, basis: Array) -> Array:
         passes = self.read * (1 if self.settings.fused else 2) + 2 * block * self.product
-        return passes + (8 * self.n + 40 * basis) * basis**2 + 4 * self.m * block**2
+        time: Array = passes + (8 * self.n + 40 * basis) * basis**2 + 4 * self.m * block**2
+        return time
 
     def _error(self, decay: float, b: Array, l: Array, q: Array) -> Array:
         power = 1 - 2 * decay

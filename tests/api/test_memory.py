@@ -83,7 +83,9 @@ SLOW_DECAY = np.arange(1, 201) ** -0.5
 
 @pytest.fixture(scope="module")
 def tiled(tmp_path_factory):
-    return write(tmp_path_factory.mktemp("memory") / "a.h5", (8000, 7000), SLOW_DECAY, (1000, 1000), centred=True)
+    return write(
+        tmp_path_factory.mktemp("memory") / "a.h5", (8000, 7000), SLOW_DECAY, (1000, 1000), centred=True
+    )
 
 
 @pytest.mark.parametrize(

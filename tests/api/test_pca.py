@@ -137,7 +137,11 @@ def test_every_combination_of_options_matches_lapack(seed):
     chunks = rng.integers([m // 6, n // 6], [m, n]).tolist()
     store = pick(np.array, np.asfortranarray, scipy.sparse.csr_array, scipy.sparse.csc_array, None)
     source = store(A) if store else zarr.array(A, chunks=chunks)
-    options = {"missing": missing, "method": pick("exact", "sketch", "sketch", "sample", "classic"), "seed": seed}
+    options = {
+        "missing": missing,
+        "method": pick("exact", "sketch", "sketch", "sample", "classic"),
+        "seed": seed,
+    }
     B = treated(A, centre, groups, scale, missing)
     if centre:
         result = ss.pca(source, 6, scale=scale, groups=groups if grouped else None, **options)

@@ -11,7 +11,10 @@ by_dtype = pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", 
 @pytest.mark.parametrize("smallest", [0.5, 1e-2, 1e-4, 1e-7, 1e-20])
 def test_qr_at_any_condition(dtype, smallest):
     for seed in range(3):
-        X, eps = prescribed(500, 30, np.geomspace(1, smallest, 30), dtype=dtype, seed=seed), np.finfo(dtype).eps
+        X, eps = (
+            prescribed(500, 30, np.geomspace(1, smallest, 30), dtype=dtype, seed=seed),
+            np.finfo(dtype).eps,
+        )
         Q, R = thin_qr(X)
         assert_orthonormal(Q, 100 * eps)
         assert np.linalg.norm(Q @ R - X) < 1000 * eps

@@ -31,9 +31,13 @@ def test_subspaces_are_kept_even_if_coherent(key):
         assert 0.5 < values[-1] <= values[0] < 1.4
 
 
-@pytest.mark.parametrize("layout", [np.array, np.asfortranarray, scipy.sparse.csr_array, scipy.sparse.csc_array])
+@pytest.mark.parametrize(
+    "layout", [np.array, np.asfortranarray, scipy.sparse.csr_array, scipy.sparse.csc_array]
+)
 @pytest.mark.parametrize("shape", [(37, 300), (300, 5)])
 def test_every_kernel_applies_the_same_matrix(layout, shape):
     X, embedding = np.random.default_rng(0).standard_normal(shape), Embedding(64, 3, key=2)
     block = Block.of(layout(X), slice(0, shape[0]), slice(10, 10 + shape[1]), X.dtype, Buffer())
-    np.testing.assert_allclose(sketch_columns(block, embedding), X @ dense(embedding, 310)[10:][: shape[1]], atol=1e-12)
+    np.testing.assert_allclose(
+        sketch_columns(block, embedding), X @ dense(embedding, 310)[10:][: shape[1]], atol=1e-12
+    )

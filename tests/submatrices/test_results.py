@@ -25,7 +25,9 @@ def graph(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client():
-    with Client(n_workers=2, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None) as client:
+    with Client(
+        n_workers=2, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+    ) as client:
         yield client
 
 
