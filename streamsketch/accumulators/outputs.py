@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsketch.core.accumulator import Accumulator, State
+from streamsketch.core.accumulator import Accumulator, State, Stateless
 from streamsketch.core.block import Block
 from streamsketch.core.positions import as_array
 from streamsketch.linalg.arrays import Array, DType
@@ -37,19 +37,13 @@ class Gather(Accumulator):
 
 
 @dataclass(eq=False)
-class Write(Accumulator):
+class Write(Stateless):
     """Stores each block in a Zarr array whose chunks are those of the source, so no two share one."""
 
     target: Any
 
     def add(self, state: State, block: Block) -> None:
         self.target[block.rows, block.columns] = block.dense()
-
-    def finish(self, state: State) -> None:
-        return None
-
-    def state_bytes(self) -> int:
-        return 0
 
     def block_bytes(self, rows: int, columns: int) -> int:
         return int(2 * rows * columns * self.target.dtype.itemsize)

@@ -21,9 +21,9 @@ from streamsketch.core.errors import InputError
 from streamsketch.core.job import Treatment
 from streamsketch.core.labels import Side
 from streamsketch.core.matrix import Matrix
-from streamsketch.core.sizes import parse_size
 from streamsketch.core.steps import Standardize
-from streamsketch.engine.options import Options, default_memory
+from streamsketch.engine.options import Options, memory_of
+from streamsketch.engine.row_totals import with_row_totals
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array, DType, Sparse, adjoint, double, working_dtype
 from streamsketch.results.pca import PCAResult
@@ -43,7 +43,7 @@ class Batches(ABC):
 
     @staticmethod
     def suited_to(columns: int, memory: float | str | None) -> "Batches":
-        room = default_memory() if memory is None else parse_size(memory)
+        room = memory_of(memory)
         fits = columns <= WIDEST_TRIANGLE and TRIANGLE_COPIES * 8 * columns**2 <= room
         return Folded(columns) if fits else Spooled(columns)
 
@@ -58,7 +58,7 @@ class Batches(ABC):
         before = {name: deepcopy(x) if isinstance(x, State) else x for name, x in vars(self).items()}
         try:
             with Session(matrix, {**options, "threads": 1}) as session:  # `add` takes one batch at a time
-                session.scan(session.without_normalization(read=True), _Forward(self))
+                session.scan(with_row_totals(session), _Forward(self))
         except BaseException:
             vars(self).update(before)
             raise
@@ -197,7 +197,7 @@ def variances(matrix: Matrix, result: SVDResult, options: Options) -> tuple[Arra
     if result.rows.size == 1:
         return np.zeros(len(result.s)), 0.0
     with Session(matrix, options) as session:
-        matrix = session.without_normalization(read=True)
+        matrix = with_row_totals(session)
         moments = _Moments(np.nan_to_num(adjoint(np.asarray(result.Vt))).astype(matrix.working_dtype))
         statistics, (sums, squares) = session.scan(matrix, Survey(matrix, Treatment(centre=True)), moments)
     m = statistics.rows

@@ -9,8 +9,10 @@ from typing import get_args
 
 from streamsketch.core.errors import BudgetError, InputError
 from streamsketch.core.job import Missing, Request, Settings, Treatment
-from streamsketch.core.matrix import UNKNOWN
+from streamsketch.core.matrix import format_shape
+from streamsketch.engine.copying import keep_copy
 from streamsketch.engine.options import whole_number
+from streamsketch.engine.row_totals import passes_for_totals, with_row_totals
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import double
 from streamsketch.methods.catalogue import SOLVERS
@@ -49,10 +51,10 @@ def checked_request(
             "the iterator, or leave out method and sketch_size. No data was read."
         )
     matrix = session.matrix
-    (m, n), short_side = matrix.shape, _short_side(matrix.shape)
+    short_side = matrix.short_side
     if energy is None and rank > short_side:
         raise InputError(
-            f"rank {rank} is above the smaller side of a {'?' if m == UNKNOWN else m} x {n} matrix. "
+            f"rank {rank} is above the smaller side of a {format_shape(matrix.shape)} matrix. "
             f"Use at most {short_side}."
         )
     if energy is None and rank > (choices.sketch_size or rank):
@@ -82,9 +84,9 @@ def _may_copy(choices: Choices) -> bool:
 
 def plan_for(session: Session, request: Request, choices: Choices) -> Plan:
     """Plan the whole call, with any pass for row totals or for a copy."""
-    totals = len(session.totals_needed())
+    totals = passes_for_totals(session)
     request = replace(
-        request, matrix=replace(request.matrix, steps=session.without_normalization(read=False).steps)
+        request, matrix=replace(request.matrix, steps=with_row_totals(session, read=False).steps)
     )
     limits = replace(_limits(session), passes=session.passes_left - totals)
     size = math.prod(request.matrix.shape) * request.matrix.working_dtype.itemsize
@@ -100,9 +102,9 @@ def start(session: Session, request: Request, choices: Choices) -> tuple[Request
     plan = None if isinstance(session.source, StreamSource) else plan_for(session, request, choices)
     if plan:
         session.resume(_call(request, plan.settings))
-    matrix = replace(request.matrix, steps=session.without_normalization(read=True).steps)
+    matrix = replace(request.matrix, steps=with_row_totals(session).steps)
     limit = _copy_limit(session, request, choices)
-    if limit and (copy := session.keep_copy(matrix, limit, _should_spool(session, request, choices))):
+    if limit and (copy := keep_copy(session, matrix, limit, _should_spool(session, request, choices))):
         matrix, plan = replace(copy, precision=matrix.precision), None
         if request.rank > min(matrix.shape) and request.energy is None:
             raise InputError(
@@ -147,7 +149,7 @@ def _make_plan(request: Request, choices: Choices, limits: Limits) -> Plan:
             plan = make_plan(request, choices, limits)
             if plan.method == "exact":
                 with suppress(BudgetError):
-                    everything = replace(request, rank=_short_side(request.matrix.shape))
+                    everything = replace(request, rank=request.matrix.short_side)
                     return make_plan(everything, replace(choices, method="exact"), limits)
             return plan
         request = replace(request, rank=request.rank // 2)
@@ -157,7 +159,7 @@ def _make_plan(request: Request, choices: Choices, limits: Limits) -> Plan:
 def _limits(session: Session) -> Limits:
     # A stream that has been consumed must not be refused, so its factors may go to a temporary folder.
     has_disk = session.destination is not None or session.single_pass
-    return Limits(session.memory, session.passes_left, session.workers_threads, has_disk)
+    return Limits(session.memory, session.passes_left, session.reading_threads, has_disk)
 
 
 def _copy_limit(session: Session, request: Request, choices: Choices) -> int:
@@ -189,10 +191,6 @@ def _sketch_size(request: Request, choices: Choices) -> int:
 
 def _row_bytes(request: Request) -> int:
     return request.matrix.shape[1] * request.matrix.working_dtype.itemsize
-
-
-def _short_side(shape: tuple[int, int]) -> int:
-    return shape[1] if shape[0] == UNKNOWN else min(shape)
 
 
 def _call(request: Request, settings: Settings) -> dict[str, object]:

@@ -7,7 +7,9 @@ import numpy as np
 
 from streamsketch.core.errors import BudgetError, InputError
 from streamsketch.core.matrix import UNKNOWN, Matrix
+from streamsketch.engine.copying import keep_copy
 from streamsketch.engine.options import Options, whole_number
+from streamsketch.engine.row_totals import passes_for_totals, with_row_totals
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array
 from streamsketch.methods.sampling import sample_in_one_pass, sample_in_two_passes
@@ -56,14 +58,14 @@ def sample_rows(source: Any, count: int, *, passes: int = 1, **options: Unpack[O
             raise BudgetError(
                 "An iterator gives one pass. Use passes=1, which draws the same rows. No data was read."
             )
-        if (totals := len(session.totals_needed())) and passes < (least := 2 + totals):
+        if (totals := passes_for_totals(session)) and passes < (least := 2 + totals):
             raise BudgetError(
                 f"These rows are too long to normalise in memory. Pass passes={least}. No data was read."
             )
         session.resume({"count": count, "passes": passes})
         method = sample_in_one_pass if passes == 1 else sample_in_two_passes
         try:
-            drawn, statistics = method(session, session.without_normalization(read=True), count)
+            drawn, statistics = method(session, with_row_totals(session), count)
         except BudgetError as error:
             if passes > 1 or isinstance(session.source, StreamSource):
                 raise
@@ -96,11 +98,11 @@ def kernel_matrix(
 
 
 def _points(session: Session) -> Array:
-    matrix = session.without_normalization(read=True)
+    matrix = with_row_totals(session)
     if matrix.dtype.kind == "c":
         raise InputError("Kernels need real points. Put the real and imaginary parts in separate columns.")
     if matrix.shape[0] == UNKNOWN:
-        if (copy := session.keep_copy(matrix, session.memory // 5, spool=False)) is None:
+        if (copy := keep_copy(session, matrix, session.memory // 5, spool=False)) is None:
             raise BudgetError(
                 "A kernel needs all its points in memory, and the iterator gave too many. Raise memory."
             )

@@ -18,7 +18,7 @@ from streamsketch.results.loading import load
 from streamsketch.sources.containers import ArrayInfo
 from streamsketch.sources.files import expand
 from streamsketch.sources.opening import list_arrays
-from streamsketch.storage.location import Location
+from streamsketch.storage.location import StoragePath
 from streamsketch.storage.record import is_record
 
 _LOADED_BYTES = 2**22  # a summary needs no factor
@@ -53,7 +53,7 @@ def info(as_json: bool, **given: Any) -> None:
 
 
 def _saved(path: str, storage: Any) -> Stored | None:
-    if not is_record(Location.of(path, storage)):
+    if not is_record(StoragePath.of(path, storage)):
         return None
     saved = load(path, memory=_LOADED_BYTES, storage_options=storage)
     return saved if isinstance(saved, Stored) else None

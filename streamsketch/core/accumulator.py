@@ -60,3 +60,13 @@ class Accumulator(ABC):
     @abstractmethod
     def block_bytes(self, rows: int, columns: int) -> int:
         """Bound the temporary memory of adding one block."""
+
+
+class Stateless(Accumulator):
+    """Acts on each block and keeps nothing."""
+
+    def finish(self, state: State) -> None:
+        return None
+
+    def state_bytes(self) -> int:
+        return 0

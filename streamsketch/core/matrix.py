@@ -19,6 +19,10 @@ from streamsketch.linalg.arrays import Array, DType, Sparse, working_dtype
 UNKNOWN = -1  # the number of rows of a stream that has not ended yet
 
 
+def format_shape(shape: tuple[int, int]) -> str:
+    return " x ".join("?" if length == UNKNOWN else str(length) for length in shape)
+
+
 @dataclass(frozen=True, eq=False)
 class Matrix:
     """A matrix that has not been read. Its methods are lazy, and apply in the order written."""
@@ -76,15 +80,18 @@ class Matrix:
         return self.then(Log1p())
 
     def __repr__(self) -> str:
-        rows, columns = ("?" if length == UNKNOWN else length for length in self.shape)
         steps = "".join(f", {type(step).__name__}" for step, _ in self.steps)
-        return f"<Matrix {rows} x {columns} {self.dtype} from {self.source.name}{steps}>"
+        return f"<Matrix {format_shape(self.shape)} {self.dtype} from {self.source.name}{steps}>"
 
     # The rest serves the layers above, not users.
 
     @property
     def working_dtype(self) -> DType:
         return working_dtype(self.source.dtype) if self.precision is None else self.precision
+
+    @property
+    def short_side(self) -> int:
+        return min(length for length in self.shape if length != UNKNOWN)
 
     @property
     def column_side(self) -> Side:

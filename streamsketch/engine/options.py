@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from streamsketch.core.errors import InputError
+from streamsketch.core.sizes import parse_size
 
 
 class Options(TypedDict, total=False):
@@ -45,8 +46,10 @@ def seed_of(seed: int | np.random.Generator) -> int:
     )
 
 
-def default_memory() -> int:
-    """Return half of the machine's or the container's memory."""
+def memory_of(memory: float | str | None) -> int:
+    """Return ``memory`` in bytes. The default is half of the machine's or the container's."""
+    if memory is not None:
+        return parse_size(memory)
     import psutil
 
     limits = _container_limit("memory.max") + _container_limit("memory/memory.limit_in_bytes")

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,36 +11,34 @@ from typing import Any, Self
 import numpy as np
 
 from streamsketch.accumulators.outputs import Gather, Write
-from streamsketch.accumulators.rows import RowValues
 from streamsketch.core.accumulator import Accumulator, State
-from streamsketch.core.block import Block
 from streamsketch.core.errors import BudgetError, InputError
 from streamsketch.core.matrix import Matrix
 from streamsketch.core.panel import Panel, Shelf
 from streamsketch.core.product import ProductSource
-from streamsketch.core.sizes import format_size, parse_size
-from streamsketch.core.source import LazySource, Source
-from streamsketch.core.steps import NormalizeRows, Weight, digest
+from streamsketch.core.sizes import format_size
+from streamsketch.core.source import LazySource
+from streamsketch.core.steps import digest
 from streamsketch.engine.checkpoint import Checkpoint
 from streamsketch.engine.cluster import Cluster
 from streamsketch.engine.meter import Meter, Report
 from streamsketch.engine.options import (
     Options,
     check_names,
-    default_memory,
     default_threads,
+    memory_of,
     seed_of,
     whole_number,
 )
 from streamsketch.engine.scan import Resources, Scan
-from streamsketch.engine.threads import Tally, blas_threads
+from streamsketch.engine.threads import blas_threads
 from streamsketch.engine.tiling import Tiler
-from streamsketch.linalg.arrays import Array, double
+from streamsketch.linalg.arrays import Array
 from streamsketch.linalg.randomness import stream_key
 from streamsketch.sources.opening import open_matrix
 from streamsketch.sources.stream import StreamSource
 from streamsketch.storage.destination import Destination, explained_failure, explained_full_disk
-from streamsketch.storage.location import Location, TemporaryFolder
+from streamsketch.storage.location import StoragePath, TemporaryFolder
 from streamsketch.storage.record import Record, StoredArray
 from streamsketch.storage.writers import create_zarr_array
 
@@ -73,7 +70,7 @@ class Session:
         self.cluster = None if client is None else Cluster(client)
         memory, threads = options.get("memory"), options.get("threads")
         worker_half = self.cluster.memory // 2 if self.cluster else 0
-        self.memory = worker_half or default_memory() if memory is None else parse_size(memory)
+        self.memory = worker_half if worker_half and memory is None else memory_of(memory)
         self.threads = default_threads() if threads is None else whole_number("threads", threads)
         out = options.get("out")
         self.destination = None
@@ -103,7 +100,7 @@ class Session:
         return self.pass_limit - self.meter.passes
 
     @property
-    def workers_threads(self) -> int:
+    def reading_threads(self) -> int:
         """The threads of each process that reads the data."""
         return self.cluster.threads if self.cluster and self.options.get("threads") is None else self.threads
 
@@ -140,7 +137,7 @@ class Session:
         cluster = None if matrix.source.in_memory else self.cluster
         resources = Resources(
             room=self.memory - held,
-            threads=self.workers_threads if cluster else self.threads,
+            threads=self.reading_threads if cluster else self.threads,
             cluster=cluster,
             checkpoint=self.checkpoint if is_data else None,
             interval=self.options.get("checkpoint_interval", CHECKPOINT_SECONDS),
@@ -179,7 +176,7 @@ class Session:
             return shelf
         owner = self._temporary if lasting or not self.destination else None
         home = self.checkpoint.folder if self.checkpoint else owner and owner.path
-        folder = (Location.of(home) if home else self._scratch) / name
+        folder = (StoragePath.of(home) if home else self._scratch) / name
         return replace(shelf, folder=folder.path, filesystem=folder.filesystem, owner=owner)
 
     def gather(self, matrix: Matrix, held: float = 0) -> Array:
@@ -199,53 +196,6 @@ class Session:
             target = create_zarr_array(group, name, matrix.shape, matrix.working_dtype, chunks, dims)
         self.scan(matrix, Write(target), held=held)
         return StoredArray(group, name, owner=None if self.destination else self._temporary)
-
-    def keep_copy(self, matrix: Matrix, limit: int, spool: bool) -> Matrix | None:
-        """Spend the pass on a copy, which can then be read freely.
-
-        It is in memory if it takes at most ``limit`` bytes. A longer stream goes to disk if
-        ``spool``; otherwise there is no copy, and the pass is still to be had.
-        """
-        source, path = self.source, None
-        if not isinstance(source, StreamSource):
-            if source.entries is not None or math.prod(matrix.shape) * matrix.working_dtype.itemsize > limit:
-                return None
-            copy = open_matrix(self.gather(matrix))
-        else:
-            values = source.whole(limit)
-            if values is None:
-                if not spool:
-                    return None
-                is_local = self._scratch.is_local
-                path = os.path.join(self._scratch.path if is_local else self._temporary.path, "rows.npy")
-                with explained_full_disk():
-                    os.makedirs(os.path.dirname(path), exist_ok=True)
-                    source.spool(path, min(self.memory // 2, 2**26))
-            copy = replace(open_matrix(path or values), steps=matrix.steps)
-            self.meter.count_pass(Tally(_stored_bytes(copy.source)))
-        self.memory -= 0 if path else _stored_bytes(copy.source)
-        self.pass_limit, self.cluster = math.inf, None
-        return copy
-
-    def totals_needed(self) -> list[int]:
-        """Return the steps that normalise rows too long to hold, whose totals take a pass each."""
-        matrix = self.matrix
-        steps = [index for index, (step, _) in enumerate(matrix.steps) if isinstance(step, NormalizeRows)]
-        return steps if steps and Tiler(matrix, ()).least_bytes() > self.memory / 2 else []
-
-    def without_normalization(self, read: bool) -> Matrix:
-        """Return the matrix with weights in place of those steps: true ones, or unread for planning."""
-        matrix = self.matrix
-        for index in self.totals_needed():
-            step, flipped = matrix.steps[index]
-            assert isinstance(step, NormalizeRows)
-            before = replace(matrix, steps=matrix.steps[:index])
-            before = before.T if flipped else before
-            totals = RowValues(Block.row_sums, before.shape[0], double(before.working_dtype))
-            sums = self.scan(before, totals)[0] if read else np.ones(1)
-            weighting = (Weight(step.factors(sums)), not flipped)
-            matrix = replace(matrix, steps=(*matrix.steps[:index], weighting, *matrix.steps[index + 1 :]))
-        return matrix
 
     def report(self, method: str, masked_columns: int = 0) -> Report:
         self.require_unchanged()
@@ -269,14 +219,14 @@ class Session:
     def fingerprint(self) -> str:
         return self.source.fingerprint()
 
+    @property
+    def local_scratch(self) -> str:
+        return self._scratch.path if self._scratch.is_local else self._temporary.path
+
     @functools.cached_property
     def _temporary(self) -> TemporaryFolder:
         return TemporaryFolder()
 
     @property
-    def _scratch(self) -> Location:
-        return self.destination.scratch if self.destination else Location.of(self._temporary.path)
-
-
-def _stored_bytes(source: Source) -> int:
-    return (math.prod(source.shape) if source.entries is None else 2 * source.entries) * source.dtype.itemsize
+    def _scratch(self) -> StoragePath:
+        return self.destination.scratch if self.destination else StoragePath.of(self._temporary.path)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from streamsketch.core.job import Settings
-from streamsketch.core.matrix import UNKNOWN
+from streamsketch.core.matrix import format_shape
 from streamsketch.core.sizes import format_size
 from streamsketch.core.summary import Summarized
 
@@ -22,7 +22,7 @@ class Plan(Summarized):
         return self.settings.public_method
 
     def summary(self) -> tuple[str, dict[str, str]]:
-        settings, (m, n) = self.settings, self.shape
+        settings = self.settings
         lines = "whole columns" if settings.transposed else "whole rows"
         facts = {
             "method": self.method + (", on the transpose" if settings.transposed else ""),
@@ -36,4 +36,4 @@ class Plan(Summarized):
             )
         if settings.room == 0:
             facts["factors"] = "the longer one stays on disk"
-        return f"Plan for rank {self.rank} of a {'?' if m == UNKNOWN else m} x {n} matrix", facts
+        return f"Plan for rank {self.rank} of a {format_shape(self.shape)} matrix", facts

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from streamsketch.core.errors import BudgetError
 from streamsketch.core.job import Request, Settings
-from streamsketch.core.matrix import UNKNOWN
+from streamsketch.core.matrix import UNKNOWN, format_shape
 from streamsketch.core.sizes import format_size, quoted_size
 from streamsketch.methods.first_pass import needs_own_survey
 from streamsketch.planning.memory import least_memory, peak_memory
@@ -120,8 +120,8 @@ def _refusal(request: Request, choices: Choices, limits: Limits) -> BudgetError:
     def least_within(ways: list[tuple[int, float]]) -> float:
         return min((memory for passes, memory in ways if passes <= limits.passes), default=math.inf)
 
-    (m, n), ways = request.matrix.shape, needs(limits)
-    job = f"rank {request.rank} of a {'?' if m == UNKNOWN else m} x {n} matrix"
+    ways = needs(limits)
+    job = f"rank {request.rank} of a {format_shape(request.matrix.shape)} matrix"
     least, enough_passes = least_within(ways), [passes for passes, memory in ways if memory <= limits.memory]
     if least == math.inf:
         passes = min(enough_passes or [passes for passes, _ in ways])

@@ -55,7 +55,7 @@ def ladder(request: Request, way: Settings, choices: Choices, memory: int, passe
     way = replace(
         way, power_iterations=power_steps(way.method, choices), nonzeros=choices.nonzeros or NONZEROS
     )
-    widths = basis_widths(rank, n if m == UNKNOWN else min(m, n), choices)
+    widths = basis_widths(rank, request.matrix.short_side, choices)
     if way.method == "classic":
         return [replace(way, width=b, sketch_size=b, nonzeros=b) for b in widths]
     way = replace(way, narrows=way.method in ("sketch", "sample") and choices.oversample is None)
@@ -106,9 +106,9 @@ def _sizes(width: int, largest: int, rows: int, choices: Choices) -> list[int]:
 
 def _quickest_first(request: Request, way: Settings, choices: Choices, largest: int) -> list[Settings]:
     """Rank the choices of b, l and q by their time, and keep each that is leaner than all quicker ones."""
-    m, n = oriented(request, way).shape
+    m = oriented(request, way).shape[0]
     widths = basis_widths(
-        request.rank, n if m == UNKNOWN else min(m, n), choices, (0.2, 0.35, 0.5, 0.7, 0.9, 1.2, 1.6)
+        request.rank, request.matrix.short_side, choices, (0.2, 0.35, 0.5, 0.7, 0.9, 1.2, 1.6)
     )
     steps = (1, 2, 3) if choices.power_iterations is None else (choices.power_iterations,)
     grid = np.array(

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamsketch.core.errors import InputError
-from streamsketch.core.sizes import parse_size
-from streamsketch.engine.options import default_memory
+from streamsketch.engine.options import memory_of
 from streamsketch.results.base import Stored
 from streamsketch.results.sketch import Sketch
 from streamsketch.results.streaming import ARRAY_KIND
@@ -25,7 +24,8 @@ def load(
 
     A factor above 256 MiB, or above a quarter of ``memory`` if that is given, stays on disk.
     """
-    largest = min(default_memory() // 4, LARGEST_LOADED) if memory is None else parse_size(memory) // 4
+    room = memory_of(memory)
+    largest = min(room // 4, LARGEST_LOADED) if memory is None else room // 4
     record = read_record(path, storage_options, largest)
     if record.kind == ARRAY_KIND:
         return next(iter(record.arrays.values()))
@@ -34,6 +34,6 @@ def load(
             f"This file holds a {record.kind}, not a result. Load the path that was given to out= or save."
         )
     loaded = Stored.kinds[record.kind].from_record(record)
-    if isinstance(loaded, Sketch) and memory is not None:
-        loaded.memory = parse_size(memory)
+    if isinstance(loaded, Sketch):
+        loaded.memory = room
     return loaded

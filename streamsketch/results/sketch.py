@@ -15,10 +15,10 @@ from streamsketch.core.errors import BudgetError, InputError
 from streamsketch.core.job import Request, Settings
 from streamsketch.core.labels import Side
 from streamsketch.core.matrix import Matrix
-from streamsketch.core.sizes import MiB, format_size, parse_size
+from streamsketch.core.sizes import MiB, format_size
 from streamsketch.core.steps import Standardize
 from streamsketch.engine.meter import Report
-from streamsketch.engine.options import Options, default_memory, seed_of, whole_number
+from streamsketch.engine.options import Options, memory_of, seed_of, whole_number
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array
 from streamsketch.linalg.bases import orthonormalize
@@ -36,7 +36,7 @@ from streamsketch.results.streaming import factor_session
 from streamsketch.results.svd import SVDResult
 from streamsketch.sources.opening import open_matrix
 from streamsketch.sources.stream import as_block
-from streamsketch.storage.location import Location
+from streamsketch.storage.location import StoragePath
 from streamsketch.storage.record import Record, StoredArray
 
 BLOCK_ROOM = 48 * MiB  # for one block of A S, so that a sketch that fitted its budget can always answer
@@ -69,7 +69,7 @@ class Sketch(Stored):
             min(whole_number("nonzeros", NONZEROS if nonzeros is None else nonzeros), int(size)),
             seed_of(seed),
         )
-        self.memory = default_memory() if memory is None else parse_size(memory)
+        self.memory = memory_of(memory)
         if (least := design.fixed_bytes(np.dtype(np.float32))) > self.memory:
             raise BudgetError(
                 f"A sketch of size {size} of {columns} columns needs {format_size(least)}, but memory is "
@@ -179,7 +179,7 @@ class Sketch(Stored):
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         super().save(path, overwrite=overwrite, storage_options=storage_options)
-        if str(location := Location.of(path, storage_options)) in self._contents.AS.paths:
+        if str(location := StoragePath.of(path, storage_options)) in self._contents.AS.paths:
             self._read_rows_from(location)  # it replaced the file that they were in
 
     def summary(self) -> tuple[str, dict[str, str]]:
@@ -231,7 +231,7 @@ class Sketch(Stored):
         recipe, m = self._recipe, self.shape[0]
         return recipe if recipe.rows.size == m else replace(recipe, rows=Side((m,)))
 
-    def _read_rows_from(self, location: Location) -> None:
+    def _read_rows_from(self, location: StoragePath) -> None:
         self._contents.AS = SketchRows.unpacked(StoredArray(location, "AS"), self._contents.AS.runs.spans)
 
     def _count(self, more: Report) -> None:

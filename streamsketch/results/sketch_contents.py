@@ -9,12 +9,13 @@ import numpy as np
 from streamsketch.accumulators.samples import Drawn, Reservoirs
 from streamsketch.accumulators.sketches import LeftSketch, RightSketch, sketch_columns
 from streamsketch.accumulators.survey import Statistics, Survey
-from streamsketch.core.accumulator import Accumulator, State
+from streamsketch.core.accumulator import State, Stateless
 from streamsketch.core.block import Block
 from streamsketch.core.errors import InputError
 from streamsketch.core.job import Treatment
 from streamsketch.core.matrix import Matrix
 from streamsketch.core.panel import Piece
+from streamsketch.engine.row_totals import with_row_totals
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array, DType, working_dtype
 from streamsketch.linalg.embedding import Embedding
@@ -72,7 +73,7 @@ class Contents:
     @staticmethod
     def read(session: Session, design: Design, start: int) -> "Contents":
         """Sketch the session's matrix in one pass, with its first row at ``start``."""
-        matrix = session.without_normalization(read=True)
+        matrix = with_row_totals(session)
         scanned = with_exact_rows(matrix) if design.samples else matrix
         stored, dtype = matrix.dtype, matrix.working_dtype
         room = max(session.memory - design.fixed_bytes(stored), 0) / 2
@@ -174,19 +175,13 @@ class Contents:
 
 
 @dataclass(eq=False)
-class _Change(Accumulator):
+class _Change(Stateless):
     """Hands the later accumulators of a pass a changed block."""
 
     change: Callable[[Block], Block]
 
     def add(self, state: State, block: Block) -> Block:
         return self.change(block)
-
-    def finish(self, state: State) -> None:
-        return None
-
-    def state_bytes(self) -> int:
-        return 0
 
     def block_bytes(self, rows: int, columns: int) -> int:
         return 0

@@ -14,7 +14,7 @@ from streamsketch.core.positions import Positions, bounds
 from streamsketch.linalg.arrays import DType
 from streamsketch.results.picked import PickedRows, paths_of
 from streamsketch.storage.destination import save
-from streamsketch.storage.location import Location, TemporaryFolder
+from streamsketch.storage.location import StoragePath, TemporaryFolder
 from streamsketch.storage.record import Record, StoredArray
 
 PIECE_BYTES = 600  # the Python objects around a piece's values, which dominate for single rows
@@ -116,7 +116,7 @@ class SketchRows:
         path, record = f"{folder.path}/rows.zarr", Record("array", {})
         record.add("AS", _packed(self.held, runs, self.width, dtype))
         save(record, path)
-        stored = StoredArray(Location.of(path), "AS", owner=folder)
+        stored = StoredArray(StoragePath.of(path), "AS", owner=folder)
         self.on_disk += SketchRows.unpacked(stored, runs.spans).on_disk
         self.held, self.held_bytes = [], 0
 

@@ -18,6 +18,7 @@ from streamsketch.core.sizes import format_size
 from streamsketch.core.steps import Standardize, digest
 from streamsketch.core.vectors import selection
 from streamsketch.engine.options import Options
+from streamsketch.engine.row_totals import with_row_totals
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array, DType, adjoint, slabs
 from streamsketch.results.picked import PickedRows, paths_of
@@ -38,7 +39,7 @@ def project(session: Session, recipe: Recipe, step: Standardize | None, Vt: Any,
     size = session.matrix.shape[0] * rank * dtype.itemsize
     room = session.memory / 3
     _require_room(session, "The scores", size, room)
-    matrix = replace(session.without_normalization(read=True), precision=dtype)
+    matrix = replace(with_row_totals(session), precision=dtype)
     matrix = matrix if step is None else matrix.then(step)
     V: Any = _Adjoint(Vt, dtype)
     V = V[slice(None)] if isinstance(Vt, np.ndarray) and Vt.nbytes < room else V

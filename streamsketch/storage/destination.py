@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from streamsketch.core.errors import InputError, StreamsketchError
-from streamsketch.storage.location import Location, StoreError
+from streamsketch.storage.location import StoragePath, StoreError
 from streamsketch.storage.record import Record, is_record
 from streamsketch.storage.writers import write_hdf5, write_zarr
 
@@ -30,7 +30,7 @@ class Destination:
         storage_options: Mapping[str, Any] | None = None,
         inputs: Sequence[str] = (),
     ) -> None:
-        self.target, self.overwrite = Location.of(path, storage_options), overwrite
+        self.target, self.overwrite = StoragePath.of(path, storage_options), overwrite
         suffix = Path(path).suffix.lower()
         self.is_zarr = suffix == ".zarr"
         if not (self.is_zarr or (self.target.is_local and suffix in (".h5", ".hdf5"))):

@@ -56,12 +56,12 @@ def is_local(filesystem: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Location:
+class StoragePath:
     filesystem: Any = field(repr=False)  # holds the credentials, which `path` never does
     path: str
 
     @staticmethod
-    def of(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> "Location":
+    def of(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> "StoragePath":
         from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
         if not isinstance(path, str | os.PathLike):
@@ -69,7 +69,7 @@ class Location:
         text = os.fspath(path).removeprefix("file://")
         if "://" not in text:
             # Through a link, the output goes where the link points, and the link stays.
-            return Location(LocalFileSystem(), make_path_posix(os.path.realpath(os.path.expanduser(text))))
+            return StoragePath(LocalFileSystem(), make_path_posix(os.path.realpath(os.path.expanduser(text))))
         if text.startswith(("s3://", "s3a://")):
             require("s3fs", "s3", "An s3:// address")
         filesystem = _RemoteFileSystem(text, storage_options or {})
@@ -79,7 +79,7 @@ class Location:
                 f"The address of a result, here {public(text)}, cannot hold credentials or any of * ? [. "
                 "Give a plain address, and credentials in storage_options."
             )
-        return Location(filesystem, filesystem.root.rstrip("/"))
+        return StoragePath(filesystem, filesystem.root.rstrip("/"))
 
     @property
     def is_local(self) -> bool:
@@ -89,10 +89,10 @@ class Location:
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
-    def sibling(self, name: str) -> "Location":
+    def sibling(self, name: str) -> "StoragePath":
         return replace(self, path=self.path.removesuffix(self.name) + name)
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> "StoragePath":
         return replace(self, path=f"{self.path}/{name}")
 
     def exists(self) -> bool:

@@ -14,7 +14,7 @@ from deflate import crc32
 from streamsketch.core.errors import InputError, StreamsketchError
 from streamsketch.core.summary import printable
 from streamsketch.linalg.arrays import Array
-from streamsketch.storage.location import Location
+from streamsketch.storage.location import StoragePath
 
 FORMAT_VERSION = 1
 VERSION_ATTRIBUTE = "streamsketch_format"
@@ -58,17 +58,17 @@ class StoredArray:
 
     in_memory = False
 
-    def __init__(self, location: Location, name: str, transposed: bool = False, owner: Any = None) -> None:
+    def __init__(self, location: StoragePath, name: str, transposed: bool = False, owner: Any = None) -> None:
         """``owner`` is kept alive, for a temporary folder that must last as long as the array."""
         self.name, self.transposed, self.owner = name, transposed, owner
         self.location = location
 
     @property
-    def location(self) -> Location:
+    def location(self) -> StoragePath:
         return self._location
 
     @location.setter
-    def location(self, location: Location) -> None:
+    def location(self, location: StoragePath) -> None:
         with _reading(location) as group:
             shape, self.dtype = tuple(group[self.name].shape), np.dtype(group[self.name].dtype)
             self._location, self._stamp = location, group.attrs.get(CHECKSUM_ATTRIBUTE)
@@ -142,7 +142,7 @@ def _take(array: Any, wanted: list[slice | Array]) -> Array:
 
 
 @contextmanager
-def open_group(location: Location) -> Iterator[Any]:
+def open_group(location: StoragePath) -> Iterator[Any]:
     if location.is_folder():
         import zarr
 
@@ -162,7 +162,7 @@ def open_group(location: Location) -> Iterator[Any]:
 
 
 @contextmanager
-def _reading(location: Location) -> Iterator[Any]:
+def _reading(location: StoragePath) -> Iterator[Any]:
     try:
         with open_group(location) as group:
             yield group
@@ -173,7 +173,7 @@ def _reading(location: Location) -> Iterator[Any]:
         raise InputError(f"{location} {state}. Restore it from a copy, or compute it again.") from error
 
 
-def is_record(location: Location) -> bool:
+def is_record(location: StoragePath) -> bool:
     try:
         with _reading(location) as group:
             return VERSION_ATTRIBUTE in group.attrs
@@ -195,7 +195,7 @@ def read_record(
     path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None, largest: float = math.inf
 ) -> Record:
     """Read a record. Factors above ``largest`` bytes stay on disk."""
-    location = Location.of(path, storage_options)
+    location = StoragePath.of(path, storage_options)
     if not location.exists():
         raise InputError(f"{location} does not exist. Check the path.")
     if not is_record(location):

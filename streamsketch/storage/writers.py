@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamsketch.linalg.arrays import Array, DType, slabs
-from streamsketch.storage.location import Location
+from streamsketch.storage.location import StoragePath
 from streamsketch.storage.record import (
     CHECKSUM_ATTRIBUTE,
     Record,
@@ -26,7 +26,7 @@ SLAB_ENTRIES = 2**20
 class ZarrTarget:
     """An array to write to, from any process."""
 
-    group: Location
+    group: StoragePath
     dtype: DType
     array: Any = field(repr=False)
 
@@ -36,7 +36,7 @@ class ZarrTarget:
 
 
 def create_zarr_array(
-    group: Location,
+    group: StoragePath,
     name: str,
     shape: tuple[int, ...],
     dtype: DType,
@@ -61,7 +61,7 @@ def create_zarr_array(
     return ZarrTarget(group, dtype, array)
 
 
-def write_zarr(record: Record, group: Location) -> None:
+def write_zarr(record: Record, group: StoragePath) -> None:
     import zarr
 
     for name, array in record.arrays.items():
@@ -80,7 +80,7 @@ def write_zarr(record: Record, group: Location) -> None:
         zarr.consolidate_metadata(store, zarr_format=3)
 
 
-def write_hdf5(record: Record, location: Location) -> None:
+def write_hdf5(record: Record, location: StoragePath) -> None:
     import h5py
 
     # On a full disk HDF5 crashes the process, unless it writes through a Python file and caches no chunk.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamsketch.accumulators.outputs import Gather
-from streamsketch.core.accumulator import Accumulator, State
+from streamsketch.core.accumulator import Accumulator, State, Stateless
 from streamsketch.core.block import Block
 from streamsketch.core.errors import BudgetError, InputError
 from streamsketch.core.matrix import UNKNOWN, Matrix
@@ -47,7 +47,7 @@ def load(
 
 
 @dataclass(eq=False)
-class Finite(Accumulator):
+class Finite(Stateless):
     """Refuses NaN and infinity, by their place in the matrix that ``rows`` and ``columns`` came from."""
 
     rows: Array | None = None
@@ -60,12 +60,6 @@ class Finite(Accumulator):
             raise InputError(
                 f"Row {row}, column {column} is NaN or infinite. Replace it, or select other entries."
             )
-
-    def finish(self, state: State) -> None:
-        return None
-
-    def state_bytes(self) -> int:
-        return 0
 
     def block_bytes(self, rows: int, columns: int) -> int:
         return 2 * min(rows * columns, 2**24)
