@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias, Unpack
 
 from streamsketch.api.driver import checked_request, plan_for, solve, start
 from streamsketch.core.errors import InputError
-from streamsketch.core.job import Missing, Treatment
+from streamsketch.core.job import Missing, Request, Treatment
 from streamsketch.core.matrix import UNKNOWN
 from streamsketch.core.vectors import group_labels
 from streamsketch.engine.options import Options
@@ -168,7 +168,7 @@ def _open(source: Any, passes: int | None, method: str, options: Tuning) -> tupl
     return Session(source, options, passes), choices
 
 
-def _psd_request(session: Session, choices: Choices, rank: int | None, tol: float) -> Any:
+def _psd_request(session: Session, choices: Choices, rank: int | None, tol: float) -> Request:
     request = checked_request(session, choices, rank, None, tol, True, Treatment())
     rows, columns = session.matrix.shape
     if rows not in (columns, UNKNOWN):

@@ -1,15 +1,16 @@
 """A tall, thin matrix that a pass produced piece by piece, in memory or on disk."""
 
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streamsketch.core.accumulator import State
 from streamsketch.core.block import Block
+from streamsketch.core.checksum import checksum
 from streamsketch.core.positions import Positions, bounds, count, overlap
 from streamsketch.core.source import Box, Reader, Source
 from streamsketch.linalg.arrays import Array, DType, spans
@@ -19,7 +20,7 @@ from streamsketch.linalg.arrays import Array, DType, spans
 class Shelf:
     """Where the pieces of one panel go: into the state while ``room`` lasts, then into files.
 
-    A file is named after its block, so a block that is computed twice is stored once.
+    A file is named after its block and its checksum, so a task that runs twice leaves each file valid.
     """
 
     room: int
@@ -48,10 +49,15 @@ class Shelf:
             if not self.overflows or (free >= 0 and sum(array.nbytes for array in state.values()) <= free):
                 state[name] = values
                 return
-            name = f"{name}_{_name(block.columns)}"
-            state[name] = np.empty(0, values.dtype)
+        values = np.ascontiguousarray(values)
+        name = f"{name}_{_name(block.columns)}_{checksum(values)}"
+        with state.lock():
+            state[name] = np.empty(0, values.dtype)  # stands for the file
         self.filesystem.makedirs(self.folder, exist_ok=True)
-        self.filesystem.pipe_file(f"{self.folder}/{name}", np.ascontiguousarray(values).tobytes())
+        self.filesystem.pipe_file(f"{self.folder}/{name}", values.tobytes())
+
+    def files(self, state: Mapping[str, Array]) -> list[str]:
+        return [f"{self.folder}/{name}" for name, values in state.items() if not values.size]
 
     def panel(self, state: Mapping[str, Array], width: int, dtype: DType) -> "Panel":
         pieces = []
@@ -64,9 +70,14 @@ class Shelf:
         return Panel(pieces, width, dtype)
 
 
+def is_intact(file: Path) -> bool:
+    """Say whether one of a shelf's files still holds what was put there."""
+    return file.is_file() and file.name.endswith(f"_{checksum(np.fromfile(file, np.uint8))}")
+
+
 def _name(positions: Positions) -> str:
     low, high = bounds(positions)
-    return f"{low}_{high}_{0 if isinstance(positions, slice) else zlib.crc32(positions.tobytes())}"
+    return f"{low}_{high}_{0 if isinstance(positions, slice) else checksum(positions)}"
 
 
 @dataclass(frozen=True)

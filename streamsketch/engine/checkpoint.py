@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from streamsketch.core.accumulator import State
+from streamsketch.core.checksum import checksum
 from streamsketch.core.errors import InputError
-from streamsketch.core.panel import Shelf
-from streamsketch.storage.destination import Destination, explained_failure, flush, is_nested
-from streamsketch.storage.record import Record, checksum, read_record
+from streamsketch.core.panel import Shelf, is_intact
+from streamsketch.storage.destination import Destination
+from streamsketch.storage.disk import explained_failure, flush, is_nested
+from streamsketch.storage.record import Record, read_record
 
 KIND = "checkpoint"
 PREFIX = "streamsketch-step-"  # no user's file has this name, so the folder need not be empty
@@ -54,9 +56,9 @@ class Checkpoint:
                 raise self._refusal(["its pass read another sample or selection, or had other memory"])
             self.discard_step()  # rounding led this run another way
             return None
-        for name, size in record.metadata["files"].items():
-            if not (self.folder / name).is_file() or (self.folder / name).stat().st_size != size:
-                raise self._damage(f"its part {name} is missing or cut short")
+        for name in record.metadata["files"]:
+            if not is_intact(self.folder / name):
+                raise self._damage(f"its part {name} is missing or fails its checksum")
         states = [
             State(record.part(str(index)) | {name: np.empty(0, dtype) for name, dtype in empty.items()})
             for index, empty in enumerate(record.metadata["empty"])
@@ -65,8 +67,8 @@ class Checkpoint:
 
     def store(self, progress: Mapping[str, Any], states: list[State], files: Sequence[str] = ()) -> None:
         """Replace this step. ``files`` lie in the folder, and are part of the states."""
-        sizes = {os.path.relpath(path, self.folder): os.path.getsize(path) for path in files}
-        record = Record(KIND, {**progress, "signature": self._signature, "files": sizes, "empty": []})
+        names = [os.path.relpath(path, self.folder) for path in files]
+        record = Record(KIND, {**progress, "signature": self._signature, "files": names, "empty": []})
         for index, state in enumerate(states):
             # There may be thousands, one for each piece on disk, and a dataset takes time.
             empty = {name: array.dtype.str for name, array in state.items() if array.shape == (0,)}

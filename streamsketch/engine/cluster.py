@@ -19,7 +19,7 @@ from streamsketch.core.sizes import MiB
 from streamsketch.core.source import Box, LazySource
 from streamsketch.engine.tasks import PROGRESS_SECONDS, PROGRESS_TOPIC, Order, build_graph, until_stopped
 from streamsketch.engine.threads import Tally, Work
-from streamsketch.storage.destination import explained_failure
+from streamsketch.storage.disk import explained_failure
 
 # A run should read far more than the state that it hands on, yet be cheap to lose with its worker.
 READ_PER_STATE = 64
@@ -27,9 +27,8 @@ SHORTEST_RUN = 8192 * MiB
 # All the chunks of a run over a dask array are in memory before it starts, so these runs are shorter.
 LAZY_READ_PER_STATE = 8
 SHORTEST_LAZY_RUN = 64 * MiB
-LARGE_STATE = (
-    16 * MiB
-)  # worth fetching from its worker, which is several times faster than through the scheduler
+# Worth fetching from its worker, which is several times faster than through the scheduler.
+LARGE_STATE = 16 * MiB
 
 
 def count_rounds(data_bytes: float, state_bytes: float, workers: int) -> int:

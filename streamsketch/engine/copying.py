@@ -10,7 +10,7 @@ from streamsketch.engine.session import Session
 from streamsketch.engine.threads import Tally
 from streamsketch.sources.opening import open_matrix
 from streamsketch.sources.stream import StreamSource
-from streamsketch.storage.destination import explained_full_disk
+from streamsketch.storage.disk import explained_full_disk
 
 
 def keep_copy(session: Session, matrix: Matrix, limit: int, spool: bool) -> Matrix | None:

@@ -12,6 +12,9 @@ import numpy as np
 from streamsketch.core.errors import InputError
 from streamsketch.core.sizes import parse_size
 
+OPENING = ("key", "row_dims", "strict", "storage_options")  # the options that `open_matrix` takes
+CHECKPOINT_SECONDS = 60.0
+
 
 class Options(TypedDict, total=False):
     key: str | None
@@ -34,10 +37,21 @@ def check_names(options: Options) -> None:
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
 
 
+def opening_options(options: Options) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in OPENING}
+
+
 def whole_number(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def interval_of(options: Options) -> float:
+    seconds = options.get("checkpoint_interval", CHECKPOINT_SECONDS)
+    if options.get("checkpoint") is not None and not (isinstance(seconds, int | float) and seconds >= 0):
+        raise InputError(f"checkpoint_interval must be a number of seconds, such as 60, not {seconds!r}.")
+    return seconds
 
 
 def seed_of(seed: int | np.random.Generator) -> int:

@@ -12,7 +12,7 @@ from streamsketch.core.errors import InputError
 from streamsketch.core.matrix import Matrix
 from streamsketch.core.panel import Shelf
 from streamsketch.core.sizes import MiB
-from streamsketch.core.source import Box, LazySource
+from streamsketch.core.source import Box, LazySource, Source
 from streamsketch.engine.checkpoint import Checkpoint, signature_of
 from streamsketch.engine.cluster import Cluster, count_lazy_runs, count_rounds, split
 from streamsketch.engine.progress import box_bytes, progress_bar
@@ -137,10 +137,6 @@ class Scan:
 
     def _resume(self, checkpoint: Checkpoint) -> tuple[int, Tally]:
         """Take over what is stored of this pass, and return how many boxes it covers."""
-        if not (isinstance(self.resources.interval, int | float) and self.resources.interval >= 0):
-            raise InputError(
-                f"checkpoint_interval must be a number of seconds, such as 60, not {self.resources.interval!r}."
-            )
         matrix = self.work.matrix
         stored = checkpoint.next_step(
             signature_of([matrix.row_axes, matrix.steps, matrix.working_dtype, self.work.accumulators])
@@ -155,19 +151,25 @@ class Scan:
         return progress["done"], Tally(missing_chunks=progress["missing_chunks"])
 
     def _store(self, checkpoint: Checkpoint, done: int, tally: Tally, is_last: bool) -> None:
-        if is_last and self.source.fingerprint() != self.resources.fingerprint:
+        try:
+            if is_last:
+                require_unchanged(self.source, self.resources.fingerprint)
+        except InputError:
             checkpoint.discard_step()  # or putting the old data back would resume from a mixture
-            raise InputError(
-                f"{self.source.name} changed while it was being read. Run again once it is complete."
-            )
-        files = [
-            f"{folder}/{name}"
-            for accumulator, state in zip(self.work.accumulators, self.states, strict=True)
-            if (folder := _local_folder(accumulator))
-            for name, array in state.items()
-            if not array.size  # stands for a piece on disk
-        ]
+            raise
+        shelves = zip(map(_local_shelf, self.work.accumulators), self.states, strict=True)
+        files = [file for shelf, state in shelves if shelf for file in shelf.files(state)]
         checkpoint.store({**asdict(tally), "extents": self.tiling.extents, "done": done}, self.states, files)
+
+
+def require_unchanged(source: Source, fingerprint: str | None) -> None:
+    if source.fingerprint() != fingerprint:
+        raise InputError(f"{source.name} changed while it was being read. Run again once it is complete.")
+
+
+def _local_shelf(accumulator: Accumulator) -> Shelf | None:
+    shelf: Shelf | None = getattr(accumulator, "shelf", None)
+    return shelf if shelf and shelf.overflows and is_local(shelf.filesystem) else None
 
 
 def _local_folder(accumulator: Accumulator) -> str | None:
@@ -175,7 +177,4 @@ def _local_folder(accumulator: Accumulator) -> str | None:
     if isinstance(accumulator, Write):
         group = accumulator.target.group
         return group.path if group.is_local else None
-    shelf = getattr(accumulator, "shelf", None)
-    return (
-        shelf.folder if isinstance(shelf, Shelf) and shelf.overflows and is_local(shelf.filesystem) else None
-    )
+    return shelf.folder if (shelf := _local_shelf(accumulator)) else None

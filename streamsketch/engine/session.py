@@ -1,4 +1,4 @@
-"""One call of a public function: its options, its passes, and its output."""
+"""One call of a public function: its budget, its passes, and its output."""
 
 import functools
 import itertools
@@ -14,9 +14,8 @@ from streamsketch.accumulators.outputs import Gather, Write
 from streamsketch.core.accumulator import Accumulator, State
 from streamsketch.core.errors import BudgetError, InputError
 from streamsketch.core.matrix import Matrix
-from streamsketch.core.panel import Panel, Shelf
-from streamsketch.core.product import ProductSource
-from streamsketch.core.sizes import format_size
+from streamsketch.core.panel import Shelf
+from streamsketch.core.sizes import format_size, quoted_size
 from streamsketch.core.source import LazySource
 from streamsketch.core.steps import digest
 from streamsketch.engine.checkpoint import Checkpoint
@@ -26,38 +25,36 @@ from streamsketch.engine.options import (
     Options,
     check_names,
     default_threads,
+    interval_of,
     memory_of,
+    opening_options,
     seed_of,
     whole_number,
 )
-from streamsketch.engine.scan import Resources, Scan
+from streamsketch.engine.scan import Resources, Scan, require_unchanged
 from streamsketch.engine.threads import blas_threads
 from streamsketch.engine.tiling import Tiler
 from streamsketch.linalg.arrays import Array
 from streamsketch.linalg.randomness import stream_key
 from streamsketch.sources.opening import open_matrix
 from streamsketch.sources.stream import StreamSource
-from streamsketch.storage.destination import Destination, explained_failure, explained_full_disk
+from streamsketch.storage.destination import Destination
+from streamsketch.storage.disk import explained_failure, explained_full_disk
 from streamsketch.storage.location import StoragePath, TemporaryFolder
 from streamsketch.storage.record import Record, StoredArray
 from streamsketch.storage.writers import create_zarr_array
-
-CHECKPOINT_SECONDS = 60.0
 
 
 class Session:
     """The ``Job`` that methods run in. Making one checks the options, and reads no data."""
 
-    def __init__(self, source: Any, options: Options, passes: int | None = None) -> None:
+    def __init__(
+        self, source: Any, options: Options, passes: int | None = None, *, also_reads: tuple[str, ...] = ()
+    ) -> None:
+        """``also_reads``: other files in use, which no output may replace."""
         check_names(options)
         self.meter, self.options = Meter(), options
-        self.matrix = open_matrix(
-            source,
-            options.get("key"),
-            row_dims=options.get("row_dims"),
-            strict=options.get("strict", False),
-            storage_options=options.get("storage_options"),
-        )
+        self.matrix = open_matrix(source, **opening_options(options))
         self.source = self.matrix.source
         self.seed = seed_of(options.get("seed", 0))
         self.single_pass = isinstance(self.source, StreamSource) and not self.source.repeatable
@@ -72,16 +69,16 @@ class Session:
         worker_half = self.cluster.memory // 2 if self.cluster else 0
         self.memory = worker_half if worker_half and memory is None else memory_of(memory)
         self.threads = default_threads() if threads is None else whole_number("threads", threads)
-        out = options.get("out")
-        self.destination = None
-        if out is not None:
+        self._inputs, self.destination = self.source.paths + also_reads, None
+        if (out := options.get("out")) is not None:
             overwrite, credentials = options.get("overwrite", False), options.get("storage_options")
-            self.destination = Destination(out, overwrite, credentials, self.source.paths)
+            self.destination = Destination(out, overwrite, credentials, self._inputs)
         if options.get("checkpoint") is not None and isinstance(self.source, StreamSource):
             raise InputError(
                 "An iterator cannot be resumed. Drop checkpoint=, or update and save an ss.Sketch as you go."
             )
         self.checkpoint: Checkpoint | None = None
+        self._interval = interval_of(options)
         self._shelves, self._cleanup = itertools.count(), ExitStack()
 
     def __enter__(self) -> Self:
@@ -113,15 +110,14 @@ class Session:
     def resume(self, call: Mapping[str, Any]) -> None:
         """Open the checkpoint, if there is one, for a call whose answer also depends on ``call``."""
         folder, matrix = self.options.get("checkpoint"), self.matrix
-        reads_data = not isinstance(self.source, Panel | ProductSource)
-        if folder is not None and self.checkpoint is None and reads_data:
+        if folder is not None and self.checkpoint is None:
             steps = [[flipped, digest(step)] for step, flipped in matrix.steps]
             data = {
                 "data": self.fingerprint,
                 "shape": matrix.shape,
                 "preprocessing": [matrix.row_axes, steps],
             }
-            self.checkpoint = Checkpoint(folder, {**data, "seed": self.seed, **call}, self.source.paths)
+            self.checkpoint = Checkpoint(folder, {**data, "seed": self.seed, **call}, self._inputs)
             self._cleanup.callback(self.checkpoint.close)
 
     def scan(self, matrix: Matrix, *accumulators: Accumulator, held: float = 0) -> list[Any]:
@@ -132,7 +128,7 @@ class Session:
         """Make a pass, and return the states unfinished."""
         is_data = matrix.source is self.source
         if is_data:
-            self._require(matrix, *accumulators, held=held)
+            self._require_room(matrix, *accumulators, held=held)
             self.resume({})
         cluster = None if matrix.source.in_memory else self.cluster
         resources = Resources(
@@ -140,7 +136,7 @@ class Session:
             threads=self.reading_threads if cluster else self.threads,
             cluster=cluster,
             checkpoint=self.checkpoint if is_data else None,
-            interval=self.options.get("checkpoint_interval", CHECKPOINT_SECONDS),
+            interval=self._interval,
             fingerprint=self.fingerprint if is_data else None,
             title=f"pass {self.meter.passes + 1}" if is_data else "factors",
             progress=self.options.get("progress") if is_data or not matrix.source.in_memory else False,
@@ -152,13 +148,13 @@ class Session:
         self.meter.sample(sum(array.nbytes for state in states for array in state.values()))
         return states
 
-    def _require(self, matrix: Matrix, *accumulators: Accumulator, held: float = 0) -> None:
+    def _require_room(self, matrix: Matrix, *accumulators: Accumulator, held: float = 0) -> None:
         """Refuse a first pass that cannot fit. Later ones were planned, and must not lose the work so far."""
         least = Tiler(matrix, accumulators).least_bytes() + held
         if self.meter.passes == 0 and least > self.memory:
             raise BudgetError(
                 f"A pass over {matrix.source.name} needs {format_size(least)}, but memory is "
-                f'{format_size(self.memory)}. Pass memory="{math.ceil(least / 2**20)}MiB" or more. No data was read.'
+                f"{format_size(self.memory)}. Pass memory={quoted_size(least)} or more. No data was read."
             )
 
     def pinned(self, operand: Array) -> Array:
@@ -169,15 +165,12 @@ class Session:
         self.checkpoint.store({}, [State({"operand": operand})])
         return operand
 
-    def shelf(self, size: int, room: float, lasting: bool = False) -> Shelf:
-        """``lasting``: the panel outlives this session, and so the scratch folder beside the output."""
+    def shelf(self, size: int, room: float) -> Shelf:
         shelf, name = Shelf.sized(size, room), f"panel-{next(self._shelves)}"
         if not shelf.overflows:
             return shelf
-        owner = self._temporary if lasting or not self.destination else None
-        home = self.checkpoint.folder if self.checkpoint else owner and owner.path
-        folder = (StoragePath.of(home) if home else self._scratch) / name
-        return replace(shelf, folder=folder.path, filesystem=folder.filesystem, owner=owner)
+        folder = (StoragePath.of(self.checkpoint.folder) if self.checkpoint else self._scratch) / name
+        return replace(shelf, folder=folder.path, filesystem=folder.filesystem, owner=self._scratch_owner)
 
     def gather(self, matrix: Matrix, held: float = 0) -> Array:
         values: Array = self.scan(matrix, Gather(matrix.shape, matrix.working_dtype), held=held)[0]
@@ -195,17 +188,12 @@ class Session:
         with explained_failure(f"write {name} to {group}"):
             target = create_zarr_array(group, name, matrix.shape, matrix.working_dtype, chunks, dims)
         self.scan(matrix, Write(target), held=held)
-        return StoredArray(group, name, owner=None if self.destination else self._temporary)
+        return StoredArray(group, name, owner=self._scratch_owner)
 
     def report(self, method: str, masked_columns: int = 0) -> Report:
-        self.require_unchanged()
+        if self.meter.passes:
+            require_unchanged(self.source, self.fingerprint)
         return self.meter.report(method, masked_columns)
-
-    def require_unchanged(self) -> None:
-        if self.meter.passes and self.source.fingerprint() != self.fingerprint:
-            raise InputError(
-                f"{self.source.name} changed while it was being read. Run again once it is complete."
-            )
 
     def commit(self, record: Record) -> None:
         """Write ``out``, and point the arrays that stay on disk at it."""
@@ -226,6 +214,10 @@ class Session:
     @functools.cached_property
     def _temporary(self) -> TemporaryFolder:
         return TemporaryFolder()
+
+    @property
+    def _scratch_owner(self) -> TemporaryFolder | None:
+        return None if self.destination else self._temporary
 
     @property
     def _scratch(self) -> StoragePath:

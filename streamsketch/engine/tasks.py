@@ -20,7 +20,7 @@ from streamsketch.core.source import Box, LazySource, Reader, Source
 from streamsketch.engine.allocator import reusing_memory
 from streamsketch.engine.threads import Tally, Work, fold
 from streamsketch.linalg.arrays import Array
-from streamsketch.storage.destination import explained_full_disk
+from streamsketch.storage.disk import explained_full_disk
 
 PROGRESS_TOPIC = "streamsketch-progress"
 PROGRESS_SECONDS = 1.0

@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 
 from streamsketch.core.errors import InputError, require
 from streamsketch.linalg.arrays import Array, slabs
-from streamsketch.results.transaction import transaction
 from streamsketch.sources.conventions.recognition import recognise
 from streamsketch.sources.conventions.single_cell import AnnData
 from streamsketch.sources.conventions.tables import Table, row_names
 from streamsketch.sources.files import container_at, locate
 from streamsketch.sources.formats.zarr import ZarrStore
-from streamsketch.storage.destination import explained_failure
+from streamsketch.storage.disk import explained_failure
+from streamsketch.storage.transaction import transaction
 
 # By group and name: a dictionary, or a matrix that can be sliced by rows.
 Elements: TypeAlias = dict[tuple[str, str], Any]

@@ -15,6 +15,7 @@ from streamsketch.linalg.arrays import Array
 from streamsketch.results.error import ErrorEstimate
 from streamsketch.results.recipe import Recipe
 from streamsketch.storage.destination import save
+from streamsketch.storage.location import StoragePath
 from streamsketch.storage.record import Record, StoredArray
 
 if TYPE_CHECKING:
@@ -46,7 +47,10 @@ class Stored(Summarized):
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         """Write a ``.zarr`` or ``.h5`` that appears whole or not at all."""
-        save(self.record(), path, overwrite, storage_options)
+        self._saved_to(save(self.record(), path, overwrite, storage_options))
+
+    def _saved_to(self, location: StoragePath) -> None:
+        """Follow a file that has replaced one in use."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -8,8 +8,7 @@ from streamsketch.core.errors import InputError
 from streamsketch.engine.options import memory_of
 from streamsketch.results.base import Stored
 from streamsketch.results.sketch import Sketch
-from streamsketch.results.streaming import ARRAY_KIND
-from streamsketch.storage.record import read_record
+from streamsketch.storage.record import ARRAY_KIND, read_record
 
 LARGEST_LOADED = 2**28
 

@@ -14,8 +14,9 @@ from streamsketch.core.vectors import group_labels
 from streamsketch.engine.options import Options
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array, working_dtype
+from streamsketch.results.applying import chosen_rows, expand, project
 from streamsketch.results.base import Decomposition
-from streamsketch.results.streaming import chosen_rows, expand, project
+from streamsketch.results.picked import paths_of
 from streamsketch.storage.record import StoredArray
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class PCAResult(Decomposition):
 
         If the fit had ``groups``, give each new row's label too.
         """
-        with Session(source, options) as session:
+        with Session(source, options, also_reads=paths_of(self.components)) as session:
             matrix = session.matrix
             is_fitted_data = self.groups is not None and self.recipe.came_from(matrix)
             step = replace(self._treatment, groups=self._codes(groups, matrix.row_side, is_fitted_data))

@@ -1,9 +1,7 @@
 """A sketch that grows block by block, merges, and answers without more reading."""
 
 import math
-import os
 import time
-from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any, Self, Unpack
 
@@ -15,7 +13,7 @@ from streamsketch.core.errors import BudgetError, InputError
 from streamsketch.core.job import Request, Settings
 from streamsketch.core.labels import Side
 from streamsketch.core.matrix import Matrix
-from streamsketch.core.sizes import MiB, format_size
+from streamsketch.core.sizes import MiB, format_size, quoted_size
 from streamsketch.core.steps import Standardize
 from streamsketch.engine.meter import Report
 from streamsketch.engine.options import Options, memory_of, seed_of, whole_number
@@ -26,13 +24,13 @@ from streamsketch.methods.first_pass import Problem
 from streamsketch.methods.one_pass import generalized_nystrom, powered_range
 from streamsketch.methods.sampling import with_exact_rows
 from streamsketch.planning.widths import NONZEROS, Choices, basis_widths, power_steps
+from streamsketch.results.applying import factor_session
 from streamsketch.results.base import Stored
 from streamsketch.results.building import svd_result
 from streamsketch.results.recipe import Recipe
 from streamsketch.results.sample import RowSample
 from streamsketch.results.sketch_contents import Contents, Design
 from streamsketch.results.sketch_rows import SketchRows
-from streamsketch.results.streaming import factor_session
 from streamsketch.results.svd import SVDResult
 from streamsketch.sources.opening import open_matrix
 from streamsketch.sources.stream import as_block
@@ -73,7 +71,7 @@ class Sketch(Stored):
         if (least := design.fixed_bytes(np.dtype(np.float32))) > self.memory:
             raise BudgetError(
                 f"A sketch of size {size} of {columns} columns needs {format_size(least)}, but memory is "
-                f'{format_size(self.memory)}. Lower size or samples, or pass memory="{math.ceil(2 * least / MiB)}MiB".'
+                f"{format_size(self.memory)}. Lower size or samples, or pass memory={quoted_size(2 * least)}."
             )
         self.report = Report("sketch", 1, 0, 0.0, 0, 0)
         self._contents = Contents.empty(design)
@@ -171,17 +169,6 @@ class Sketch(Stored):
         self._require_rows()
         return RowSample.of(self._contents.drawn, self._contents.total, self._contents.masked, self.report)
 
-    def save(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        overwrite: bool = False,
-        storage_options: Mapping[str, Any] | None = None,
-    ) -> None:
-        super().save(path, overwrite=overwrite, storage_options=storage_options)
-        if str(location := StoragePath.of(path, storage_options)) in self._contents.AS.paths:
-            self._read_rows_from(location)  # it replaced the file that they were in
-
     def summary(self) -> tuple[str, dict[str, str]]:
         (m, n), AS = self.shape, self._contents.AS
         settings = (f"{name}={value}" for name, value in asdict(self._design).items() if name != "columns")
@@ -204,6 +191,8 @@ class Sketch(Stored):
             session.commit(self.record())
             if self._contents.AS.on_disk:
                 self._read_rows_from(session.destination.target)
+        elif session.checkpoint and self._contents.AS.on_disk:
+            self._contents.AS.detach(self._contents.Z.dtype)  # the user may now delete the checkpoint
 
     def record(self) -> Record:
         record = Record(self.kind, {"report": asdict(self.report)})
@@ -230,6 +219,10 @@ class Sketch(Stored):
         """The recipe, without the source's row labels once there are other rows too."""
         recipe, m = self._recipe, self.shape[0]
         return recipe if recipe.rows.size == m else replace(recipe, rows=Side((m,)))
+
+    def _saved_to(self, location: StoragePath) -> None:
+        if str(location) in self._contents.AS.paths:
+            self._read_rows_from(location)
 
     def _read_rows_from(self, location: StoragePath) -> None:
         self._contents.AS = SketchRows.unpacked(StoredArray(location, "AS"), self._contents.AS.runs.spans)

@@ -79,7 +79,7 @@ class Contents:
         room = max(session.memory - design.fixed_bytes(stored), 0) / 2
         size = matrix.shape[0] * design.right.size * dtype.itemsize
         survey = Survey(matrix, Treatment())
-        right = RightSketch(design.right, dtype, session.shelf(size, room, lasting=not session.destination))
+        right = RightSketch(design.right, dtype, session.shelf(size, room))
         surveyed, _, sampled, _, pieces, second = session.fold(
             scanned,
             survey,

@@ -14,8 +14,8 @@ from streamsketch.core.positions import Positions, bounds
 from streamsketch.linalg.arrays import DType
 from streamsketch.results.picked import PickedRows, paths_of
 from streamsketch.storage.destination import save
-from streamsketch.storage.location import StoragePath, TemporaryFolder
-from streamsketch.storage.record import Record, StoredArray
+from streamsketch.storage.location import TemporaryFolder
+from streamsketch.storage.record import ARRAY_KIND, Record, StoredArray
 
 PIECE_BYTES = 600  # the Python objects around a piece's values, which dominate for single rows
 
@@ -111,20 +111,27 @@ class SketchRows:
         return _packed(self.held + self.on_disk, self.runs, self.width, dtype)
 
     def spill(self, dtype: DType) -> None:
-        """Move the pieces in memory to a temporary folder, which lasts as long as they do."""
-        runs, folder = Runs.of(bounds(piece.rows) for piece in self.held), TemporaryFolder()
-        path, record = f"{folder.path}/rows.zarr", Record("array", {})
-        record.add("AS", _packed(self.held, runs, self.width, dtype))
-        save(record, path)
-        stored = StoredArray(StoragePath.of(path), "AS", owner=folder)
-        self.on_disk += SketchRows.unpacked(stored, runs.spans).on_disk
+        """Move the pieces in memory to disk."""
+        self.on_disk += _in_temporary_folder(self.held, self.width, dtype)
         self.held, self.held_bytes = [], 0
+
+    def detach(self, dtype: DType) -> None:
+        """Copy the pieces on disk, so that their files may be deleted."""
+        self.on_disk = _in_temporary_folder(self.on_disk, self.width, dtype)
 
 
 def shifted(positions: Positions, by: int) -> Positions:
     if isinstance(positions, slice):
         return slice(positions.start + by, positions.stop + by)
     return positions + by
+
+
+def _in_temporary_folder(pieces: list[Piece], width: int, dtype: DType) -> list[Piece]:
+    """Return copies in a folder that lasts as long as they do."""
+    runs, folder = Runs.of(bounds(piece.rows) for piece in pieces), TemporaryFolder()
+    record = Record(ARRAY_KIND, {}, {"AS": _packed(pieces, runs, width, dtype)})
+    stored = StoredArray(save(record, f"{folder.path}/rows.zarr"), "AS", owner=folder)
+    return SketchRows.unpacked(stored, runs.spans).on_disk
 
 
 def _packed(pieces: list[Piece], runs: Runs, width: int, dtype: DType) -> Panel:

@@ -11,8 +11,9 @@ from streamsketch.core.product import ProductSource
 from streamsketch.engine.options import Options
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array
+from streamsketch.results.applying import chosen_rows, expand, project
 from streamsketch.results.base import Decomposition
-from streamsketch.results.streaming import chosen_rows, expand, project
+from streamsketch.results.picked import paths_of
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,7 +37,7 @@ class SVDResult(Decomposition):
 
     def transform(self, source: Any, **options: Unpack[Options]) -> Any:
         """Return ``source @ Vtᴴ``, after the preprocessing that the fitted data had. One pass."""
-        with Session(source, options) as session:
+        with Session(source, options, also_reads=paths_of(self.Vt)) as session:
             return project(session, self.recipe, self.recipe.treatment, self.Vt, np.ones(len(self.s)))
 
     def reconstruct(self, rows: Any = None, **options: Unpack[Options]) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from deflate import crc32
 
+from streamsketch.core.checksum import checksum
 from streamsketch.core.errors import InputError, StreamsketchError
 from streamsketch.core.summary import printable
 from streamsketch.linalg.arrays import Array
@@ -20,6 +21,7 @@ FORMAT_VERSION = 1
 VERSION_ATTRIBUTE = "streamsketch_format"
 TEXT_ATTRIBUTES = ("kind", "metadata", "arrays")
 CHECKSUM_ATTRIBUTE = "crc32"
+ARRAY_KIND = "array"  # a record of one array
 
 
 @dataclass
@@ -213,10 +215,6 @@ def read_record(
             stays = is_factor(name, array) and array.nbytes > largest
             record.arrays[name] = StoredArray(location, name) if stays else _values(array)
     return record
-
-
-def checksum(values: Array) -> int:
-    return int(crc32(np.ascontiguousarray(values).ravel().view(np.uint8).data))
 
 
 def _text_checksum(attributes: Mapping[str, str]) -> int:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from streamsketch.core.checksum import checksum
 from streamsketch.linalg.arrays import Array, DType, slabs
 from streamsketch.storage.location import StoragePath
 from streamsketch.storage.record import (
     CHECKSUM_ATTRIBUTE,
     Record,
     StoredArray,
-    checksum,
     is_factor,
     is_whole,
     open_group,

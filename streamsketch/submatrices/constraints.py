@@ -9,13 +9,13 @@ from streamsketch.accumulators.rows import BackProduct, Product
 from streamsketch.core.errors import InputError
 from streamsketch.core.matrix import Matrix
 from streamsketch.core.panel import Shelf
-from streamsketch.engine.options import Options
+from streamsketch.engine.options import Options, opening_options
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array, Sparse
 from streamsketch.sources.opening import open_matrix
 from streamsketch.submatrices import halving
 from streamsketch.submatrices.assignments import Weights, best_assignment, earned
-from streamsketch.submatrices.reading import OPENING, Finite, in_double, load
+from streamsketch.submatrices.reading import Finite, in_double, load
 from streamsketch.submatrices.results import CSPResult
 
 Matrices: TypeAlias = Mapping[tuple[int, int], Matrix]
@@ -79,7 +79,7 @@ def _solve(
 
 
 def _open(session: Session, constraints: Mapping[tuple[int, int], Any]) -> Matrices:
-    given: Any = {name: value for name, value in session.options.items() if name in OPENING}
+    given = opening_options(session.options)
     others = (open_matrix(source, **given) for source in list(constraints.values())[1:])
     matrices = dict(zip(constraints, map(in_double, [session.matrix, *others]), strict=True))
     n = session.matrix.shape[0]

@@ -6,12 +6,12 @@ from typing import Any, Unpack
 import numpy as np
 
 from streamsketch.api.decompositions import svd
-from streamsketch.engine.options import Options
+from streamsketch.engine.options import OPENING, Options
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array, Sparse
 from streamsketch.submatrices import halving
-from streamsketch.submatrices.blocks import heaviest_block, local_cut_norm
-from streamsketch.submatrices.reading import OPENING, in_double, load
+from streamsketch.submatrices.heaviest_block import heaviest_block, local_cut_norm
+from streamsketch.submatrices.reading import in_double, load
 from streamsketch.submatrices.results import CutNormResult, NormResult
 
 

@@ -15,7 +15,6 @@ from streamsketch.core.sizes import format_size
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array, Sparse, double
 
-OPENING = ("key", "row_dims", "strict", "storage_options")  # the options that `open_matrix` takes
 _ENTRY_BYTES = 24  # a value and its two coordinates
 
 

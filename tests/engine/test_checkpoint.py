@@ -223,7 +223,13 @@ def test_a_damaged_checkpoint_is_named_and_the_result_stays_whole(files, tmp_pat
     assert_same(ss.svd(files["tall"], 5, **options), expected)
 
 
-@pytest.mark.parametrize("damage", [cut_short, os.remove])
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[100] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("damage", [cut_short, flip_a_bit, os.remove])
 def test_a_damaged_factor_in_a_checkpoint_is_named(files, tmp_path, damage):
     options = {
         "memory": "6MiB",

@@ -261,3 +261,13 @@ def test_a_checkpoint_of_one_model_does_not_serve_another(tmp_path):
         np.testing.assert_allclose(first.transform(A, checkpoint=tmp_path / "steps"), A @ first.Vt.T)
     with pytest.raises(ss.InputError, match="model"):
         second.transform(A, checkpoint=tmp_path / "steps")
+
+
+def test_rows_on_disk_never_read_those_that_replaced_them(tmp_path):
+    options = {"memory": "2MiB", "out": tmp_path / "rows.zarr", "overwrite": True}
+    result = ss.svd(prescribed(50, 30, S), 3)
+    result.reconstruct(**options)
+    rows = ss.load(options["out"], memory=1000)
+    ss.svd(prescribed(50, 30, 2 * S), 3).reconstruct(**options)
+    with pytest.raises(ss.InputError, match="another result"):
+        rows[0]

@@ -2,6 +2,7 @@ import functools
 import gc
 import itertools
 import pickle
+import shutil
 import tempfile
 import tracemalloc
 
@@ -406,6 +407,16 @@ def test_a_checkpoint_resumes_only_the_same_sketch(tmp_path):
         assert_same_sketch(whole(checkpoint=tmp_path / "steps"), whole())
     with pytest.raises(ss.InputError, match="start"):
         whole(checkpoint=tmp_path / "steps", start=400)
+
+
+@pytest.mark.parametrize("chunks", [(1000, 120), (1000, 60)])
+def test_a_sketch_on_disk_outlives_its_checkpoint(tmp_path, chunks):
+    A = prescribed(6000, 120, DECAY[:20])
+    array = zarr.create_array(tmp_path / "a.zarr", data=A, chunks=chunks, compressors=None)
+    sketch = whole(array, memory="5MiB", start=7, checkpoint=tmp_path / "steps")
+    assert "on disk" in repr(sketch)
+    shutil.rmtree(tmp_path / "steps")
+    assert_same_sketch(sketch, whole(A, start=7))
 
 
 def test_a_cluster_builds_the_same_sketch(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 import zarr
 
 import streamsketch as ss
-from streamsketch.results.transaction import _PendingFile
+from streamsketch.storage.transaction import _PendingFile
 from tests.sources.fields import cells
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:(zarr|anndata)", "ignore:.*names are not unique")

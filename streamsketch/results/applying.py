@@ -1,20 +1,21 @@
 """Passes that apply a result: projecting new data, and multiplying factors back out."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from streamsketch.accumulators.rows import Product
 from streamsketch.accumulators.survey import Survey
+from streamsketch.core.checksum import checksum
 from streamsketch.core.errors import BudgetError, InputError
 from streamsketch.core.job import Treatment
 from streamsketch.core.labels import Side
-from streamsketch.core.matrix import UNKNOWN, Matrix
+from streamsketch.core.matrix import Matrix
 from streamsketch.core.positions import Positions
 from streamsketch.core.product import ProductSource
-from streamsketch.core.sizes import format_size
+from streamsketch.core.sizes import format_size, quoted_size
 from streamsketch.core.steps import Standardize, digest
 from streamsketch.core.vectors import selection
 from streamsketch.engine.options import Options
@@ -23,15 +24,11 @@ from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array, DType, adjoint, slabs
 from streamsketch.results.picked import PickedRows, paths_of
 from streamsketch.results.recipe import Recipe
-from streamsketch.storage.destination import Destination
-from streamsketch.storage.record import Record, checksum
-
-ARRAY_KIND = "array"
+from streamsketch.storage.record import ARRAY_KIND, Record
 
 
 def project(session: Session, recipe: Recipe, step: Standardize | None, Vt: Any, weights: Array) -> Any:
     """Return ``step(prepared data) @ Vtᴴ * weights``. One pass."""
-    _protect(paths_of(Vt), session.options)
     session.matrix = recipe.prepare(session.matrix)
     if session.options.get("checkpoint") is not None:
         session.resume({"model": _identity(step, Vt)})
@@ -85,14 +82,7 @@ def factor_session(matrix: Matrix, paths: tuple[str, ...], options: Options) -> 
     """Return a session for work on factors alone, some of which may be in ``paths``."""
     if options.get("checkpoint") is not None:
         raise InputError("This reads no data, so there is nothing to resume. Leave checkpoint out.")
-    _protect(paths, options)
-    return Session(matrix, options)
-
-
-def _protect(paths: tuple[str, ...], options: Options) -> None:
-    """Refuse an output that would replace a file whose factors are in use."""
-    if paths and (out := options.get("out")) is not None:
-        Destination(out, options.get("overwrite", False), options.get("storage_options"), paths)
+    return Session(matrix, options, also_reads=paths)
 
 
 def _identity(step: Standardize | None, Vt: Any) -> list[object]:
@@ -101,10 +91,10 @@ def _identity(step: Standardize | None, Vt: Any) -> list[object]:
 
 
 def _require_room(session: Session, what: str, size: int, room: float) -> None:
-    if size > room and session.destination is None and session.matrix.shape[0] != UNKNOWN:
+    if size > room and session.destination is None:  # the size is negative for an iterator
         raise BudgetError(
             f"{what} would take {format_size(size)}, too much of the {format_size(session.memory)} of memory. "
-            f'Pass out="output.zarr", or raise memory to "{math.ceil(size / room * session.memory / 2**20)}MiB". '
+            f'Pass out="output.zarr", or raise memory to {quoted_size(size / room * session.memory)}. '
             "No data was read."
         )
 
@@ -113,8 +103,8 @@ def _deliver(
     session: Session, matrix: Matrix, name: str, dims: tuple[str, str], on_disk: bool, held: int
 ) -> Any:
     values = session.materialize(matrix, name, dims, on_disk=on_disk, held=held)
-    session.require_unchanged()
-    record = Record(ARRAY_KIND, {})
+    # By the report, an array left on disk can tell that another has replaced it.
+    record = Record(ARRAY_KIND, {"report": asdict(session.report(name))})
     record.add(name, values, *dims)
     session.commit(record)
     return values
