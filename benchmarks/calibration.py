@@ -109,7 +109,7 @@ def summary(name: str, rows: list[dict]) -> str:
 
 
 def table(rows: list[dict]) -> Iterable[str]:
-    yield "| call | runs | converged | of those, off by more than `tol` | covered | median estimate / error | median passes |"
+    yield "| call | runs | converged | but off by over `tol` | covered | median estimate / error | median passes |"
     yield "|---|---|---|---|---|---|---|"
     for call in CALLS:
         yield summary(call, [row for row in rows if row["call"] == call])

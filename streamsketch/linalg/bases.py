@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamsketch.linalg.arrays import Array, adjoint, double, epsilon, slabs
+from streamsketch.linalg.arrays import Array, DType, adjoint, double, epsilon, slabs
 
 
 def inner(X: Array, Y: Array) -> Array:
@@ -49,8 +49,20 @@ def orthonormalize(X: Array) -> Array:
 def thin_svd(X: Array) -> tuple[Array, Array, Array]:
     """Return U in the precision of ``X``, and s and Vᴴ in double precision."""
     Q, R = thin_qr(X)
-    U, s, Vh = np.linalg.svd(R.astype(double(R.dtype)), full_matrices=False)
+    U, s, Vh = small_svd(R, X.dtype)
     return combine(Q, U), s, Vh
+
+
+def small_svd(R: Array, precision: DType) -> tuple[Array, Array, Array]:
+    """Return the thin SVD, in double precision, of a small matrix that is known only to ``precision``."""
+    R = R.astype(double(R.dtype), copy=False)
+    if precision != double(precision) and len(R) > 64:
+        # Squaring is several times faster, and loses nothing that single precision had.
+        squares, U = np.linalg.eigh(R @ adjoint(R))
+        if squares[0] > 1e-10 * squares[-1]:
+            s, U = np.sqrt(squares[::-1]), U[:, ::-1]
+            return U, s, adjoint(U) @ R / s[:, None]
+    return np.linalg.svd(R, full_matrices=False)
 
 
 def gram_schmidt(gram: Array, threshold: float, floor: float = 0) -> tuple[Array, Array]:
@@ -63,8 +75,19 @@ def gram_schmidt(gram: Array, threshold: float, floor: float = 0) -> tuple[Array
     lengths[lengths == 0] = 1
     L, kept = _cholesky_skipping(gram / lengths / lengths[:, None], threshold + floor / lengths**2)
     C = np.zeros((len(gram), len(kept)), gram.dtype)
-    C[kept] = np.linalg.inv(adjoint(L[kept])) / lengths[kept, None]
+    C[kept] = _inverse_of_upper(adjoint(L[kept])) / lengths[kept, None]
     return adjoint(L) * lengths, C
+
+
+def _inverse_of_upper(R: Array) -> Array:
+    """Invert by halves. SciPy's routine would wake a second BLAS, whose threads fight NumPy's."""
+    if (half := len(R) // 2) < 48:
+        return np.linalg.inv(R)
+    inverse = np.zeros_like(R)
+    first = inverse[:half, :half] = _inverse_of_upper(R[:half, :half])
+    last = inverse[half:, half:] = _inverse_of_upper(R[half:, half:])
+    inverse[:half, half:] = -first @ R[:half, half:] @ last
+    return inverse
 
 
 def _cholesky_skipping(cosines: Array, thresholds: Array) -> tuple[Array, list[int]]:
@@ -88,12 +111,15 @@ def _cholesky_skipping(cosines: Array, thresholds: Array) -> tuple[Array, list[i
 def new_directions(V: Array, candidates: Array) -> Array:
     """Return an orthonormal basis of what ``candidates`` add to the orthonormal ``V``."""
     X, eps = candidates, epsilon(V.dtype)
-    # Later rounds remove what normalising magnified. With only two, V's own defect grows from step to step.
+    # Later rounds remove what normalising magnified. Without a third, V's own defect can grow from step to step.
     for least_left, threshold in ((30 * eps, np.sqrt(eps)), (0.5, 0.25), (0.5, 0.25)):
         before = np.linalg.norm(X, axis=0)
-        X = X - V @ (adjoint(V) @ X)
+        overlap = adjoint(V) @ X
+        X = X - V @ overlap
         X = X[:, np.linalg.norm(X, axis=0) > least_left * before]
         X = combine(X, gram_schmidt(inner(X, X), threshold)[1])
+        if least_left == 0.5 and np.linalg.norm(overlap, axis=0).max(initial=0) < 0.01:
+            break
     return X[:, : len(V) - V.shape[1]]
 
 

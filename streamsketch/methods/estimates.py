@@ -89,7 +89,7 @@ def krylov_error(
     residuals = np.sqrt(_ahead(gains, 1) if reach else gains[-4:].mean())
     edge = squares[reach - 1] * (1 + EDGE_RESIDUALS * residuals)
     w, mu = SAFETY * gains, np.minimum(np.minimum(edge, tail), 1e3 * squares) / squares
-    excess = np.hypot((1 - mu) / 2, np.sqrt(w * mu)) - (1 - mu) / 2
+    excess = _excess(w, mu)
     # A direction that the sketch could not see has a random share of the basis, so a small residual.
     unseen = np.minimum(odds, 1) ** 2 * np.sqrt(w * tail / len(squares)) / np.sqrt(squares)
     # A later value's true size may put it ahead.
@@ -100,9 +100,16 @@ def krylov_error(
 
 def forecast(square: Any, last: Any, tail: Any, width: Any, size: Any, steps: Any) -> Array:
     """Return what ``krylov_error`` is likely to say of a value after one step, given its square and the last."""
-    ratio = last / square
-    error: Array = 0.9 * _odds(square, last, tail, width, size, steps) * ratio / (1 - ratio + 1e-3)
+    residual = np.sqrt(np.minimum(tail / size / last + 0.01, 0.25))
+    mu = last * (1 + EDGE_RESIDUALS * residual) / square
+    error: Array = _excess(1.25 * np.minimum(_odds(square, last, tail, width, size, steps), 1), mu) / 2
     return error
+
+
+def _excess(w: Array, mu: Array) -> Array:
+    """Return how far above 1 the larger eigenvalue of ``n nᵀ + diag(0, μ)`` is, for n = (√(1 − w), √w)."""
+    excess: Array = np.hypot((1 - mu) / 2, np.sqrt(w * mu)) - (1 - mu) / 2
+    return excess
 
 
 def _ahead(values: Array, count: int) -> Array:

@@ -6,7 +6,14 @@ import numpy as np
 
 from streamsketch.core.panel import Panel
 from streamsketch.linalg.arrays import Array, DType, adjoint, epsilon
-from streamsketch.linalg.bases import combine, gram_schmidt, inner, new_directions, triangular_factor
+from streamsketch.linalg.bases import (
+    combine,
+    gram_schmidt,
+    inner,
+    new_directions,
+    small_svd,
+    triangular_factor,
+)
 
 NULL_EPSILONS = 5  # values below this many times eps·σ₁ cannot be told from zero
 
@@ -42,6 +49,23 @@ class Krylov:
         """The squared length of a column of Y that holds nothing but rounding."""
         return float((NULL_EPSILONS * epsilon(self.V.dtype)) ** 2 * self.G.diagonal().real.max())
 
+    @property
+    def _least_new(self) -> float:
+        """Rounding in H is divided by what is new in each column of Y, so a smaller share counts as none."""
+        return float(np.sqrt(epsilon(self.V.dtype)))
+
+    def blind_spot(self) -> float:
+        """Return the largest singular value that could hide in the columns of Y that count as nothing new."""
+        _, C = gram_schmidt(self.G, self._least_new, self._rounding)
+        return float(np.sqrt(self._least_new * self.G.diagonal().real[~C.any(axis=1)].max(initial=0)))
+
+    def take_ritz_vectors(self, count: int) -> Array:
+        """Empty the basis, and return its leading Ritz vectors, null ones included."""
+        W = np.linalg.eigh(self.G)[1][:, ::-1]
+        V = orthonormalize(combine(self.V, W[:, :count]))
+        self.rotate(W[:, :0])
+        return V
+
     def extend(self, V: Array, gram: Array, Y: Panel | None = None) -> None:
         """Add directions. Their products with the earlier Y follow from the earlier H."""
         cross = inner(self.H, V)
@@ -63,14 +87,13 @@ class Krylov:
     def ritz(self, count: int) -> tuple[Factors, Array]:
         """Return the SVD of ``A V Vᴴ``, for which ``A V = U Σ`` is exact, and its V as coefficients."""
         R, C = gram_schmidt(self.G, 100 * epsilon(self.V.dtype), self._rounding)
-        left, s, right = np.linalg.svd(R, full_matrices=False)
+        left, s, right = small_svd(R, self.V.dtype)
         W = adjoint(right)
         return Factors(s[:count], combine(self.V, W[:, :count]), self.Y, C @ left[:, :count]), W
 
     def nystrom(self, count: int) -> Factors:
         """Return the SVD of ``Q Qᴴ A`` with ``Q = orth(Y)``: half a power step further, for no more reading."""
-        # Rounding in H is divided by what is new in each column of Y, so little must count as none.
-        return nystrom(self.H, self.G, count, np.sqrt(epsilon(self.V.dtype)), self._rounding, self.Y)
+        return nystrom(self.H, self.G, count, self._least_new, self._rounding, self.Y)
 
     def next_block(self, W: Array) -> Array:
         """Return what one more power step on the Ritz vectors ``V W`` adds to the basis."""
@@ -87,7 +110,7 @@ def nystrom(
     """Return the leading factors of ``H G⁺ Hᴴ = V diag(s²) Vᴴ``."""
     _, C = gram_schmidt(G, threshold, floor)
     Bh = combine(H, C)  # (n, d), the adjoint of QᴴA
-    _, s, right = np.linalg.svd(triangular_factor(Bh), full_matrices=False)
+    _, s, right = small_svd(triangular_factor(Bh), Bh.dtype)
     W = adjoint(right[:count])
     return Factors(s[:count], combine(Bh, W), Y, C @ W)
 

@@ -15,12 +15,13 @@ from streamsketch.methods.first_pass import needs_own_survey, oriented
 # For each stored entry. A file may be far larger than the page cache, so even a raw one is slow.
 READ_MEMORY, READ_FILE, READ_COMPRESSED, READ_REMOTE = 20, 250, 400, 1000
 SKETCH_NONZERO = 30
-FRESH_ENTRY = 300  # to touch memory for the first time
+FRESH_ENTRY = 400  # to touch memory for the first time
 SPARSE_SLOWDOWN = 7
-# The spectrum is unknown, so time is averaged over values that fall as these powers of their index.
-DECAYS = (0.6, 1.0)
-# Vectors are less accurate than values, so each factor e of margin down to this error is worth some time.
-COMFORTABLE_ERROR, MARGIN_WORTH = 1.2e-3, 0.2
+# The spectrum is unknown, so time is averaged over values that fall as these powers of their index,
+# with these weights.
+DECAYS = {0.55: 0.25, 0.75: 0.25, 1.0: 0.5}
+# Vectors are less accurate than values, so each factor e of margin down to this error is worth part of a read.
+COMFORTABLE_ERROR, MARGIN_WORTH = 1.2e-3, 0.5
 EXACT_PREFERENCE = 0.6  # an exact answer needs no luck with the spectrum
 
 
@@ -75,18 +76,22 @@ class Model:
         """Return the time with a basis of b vectors from q power steps on a sketch of size l."""
         k, reads = self.request.rank, 1 + needs_own_survey(self.request, self.settings)
         sketching = SKETCH_NONZERO * self.settings.nonzeros * self.entries * (1 + self.against_grain)
-        powering = (1.4 * (4 * q + 2) * b + FRESH_ENTRY) * l * self.n + 12 * self.n * b**2
+        powering = (1.2 * (4 * q + 2) * b + FRESH_ENTRY) * l * self.n + (
+            12 * self.n + 6 * q * l + 30 * b
+        ) * b**2
         errors = {decay: self._error(decay, b, l, q) for decay in DECAYS}
-        further = np.mean([self._further_steps(errors[decay], decay, b) for decay in DECAYS], axis=0)
+        further = sum(
+            weight * self._further_steps(errors[decay], decay, b) for decay, weight in DECAYS.items()
+        )
         time = (
             reads * self.read + sketching + powering + self._step(b, b) + further * self._step(k + 8, b + k)
         )
-        price: Array = time * (1 + MARGIN_WORTH * np.log(np.clip(errors[1] / COMFORTABLE_ERROR, 1, 10)))
+        price: Array = time + MARGIN_WORTH * self.read * np.log(np.clip(errors[1] / COMFORTABLE_ERROR, 1, 10))
         return price
 
     def _step(self, block: Array | int, basis: Array) -> Array:
         passes = self.read * (1 if self.settings.fused else 2) + 2 * block * self.product
-        time: Array = passes + (8 * self.n + 40 * basis) * basis**2 + 4 * self.m * block**2
+        time: Array = passes + (14 * self.n + 60 * basis) * basis**2 + 4 * self.m * block**2
         return time
 
     def _error(self, decay: float, b: Array, l: Array, q: Array) -> Array:
@@ -99,5 +104,5 @@ class Model:
         excess = np.log(error / self.request.tol + 1e-300)
         # A Krylov step gains more than two half steps would, the more so the smaller the gap.
         gain = 4 * decay * np.log(b / self.request.rank) + 1.5
-        steps: Array = np.clip(1 + 5 * excess, 0, 1) + np.maximum(excess / gain - 0.5, 0)
+        steps: Array = np.clip(1 + 3 * excess, 0, 1) + np.maximum(excess / gain - 0.5, 0)
         return steps

@@ -17,6 +17,7 @@ from streamsketch.planning.time import Model
 
 METHODS = ("auto", "sketch", "exact", "sample", "classic")
 NONZEROS = 3  # one loses directions on coherent input, and two do about once in a thousand runs
+WIDTH_SHARES = (0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 1.05, 1.2, 1.4, 1.6)
 DEPTHS = (4, 3, 2)
 
 
@@ -107,14 +108,16 @@ def _sizes(width: int, largest: int, rows: int, choices: Choices) -> list[int]:
 def _quickest_first(request: Request, way: Settings, choices: Choices, largest: int) -> list[Settings]:
     """Rank the choices of b, l and q by their time, and keep each that is leaner than all quicker ones."""
     m = oriented(request, way).shape[0]
-    widths = basis_widths(
-        request.rank, request.matrix.short_side, choices, (0.2, 0.35, 0.5, 0.7, 0.9, 1.2, 1.6)
-    )
+    widths = basis_widths(request.rank, request.matrix.short_side, choices, WIDTH_SHARES)
     steps = (1, 2, 3) if choices.power_iterations is None else (choices.power_iterations,)
     grid = np.array(
         [(b, l, q) for b in widths for l in _sizes(b, min(100 * b, largest), m, choices) for q in steps]
     )
-    grid = grid[np.argsort(Model.of(request, way).sketched(*grid.T.astype(float)), kind="stable")]
+    # The model knows nothing of collisions, so a small sketch is only for a small budget.
+    cramped = grid[:, 1] < np.minimum(
+        np.maximum(4 * grid[:, 0], 512), largest if m == UNKNOWN else min(m, largest)
+    )
+    grid = grid[np.lexsort((Model.of(request, way).sketched(*grid.T.astype(float)), cramped))]
     kept = []
     while len(grid):
         b, l, q = grid[0].tolist()

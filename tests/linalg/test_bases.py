@@ -29,3 +29,14 @@ def test_new_directions_are_orthogonal_however_little_is_new(dtype, novelty):
     X = new_directions(V, candidates)
     assert_orthonormal(np.hstack([V, X]), 100 * np.finfo(dtype).eps)
     assert X.shape[1] >= 3 if novelty == 1 else X.shape[1] == 0 or novelty
+
+
+@by_dtype
+@pytest.mark.parametrize("smallest", [1e-2, 1e-4, 1e-7])
+def test_svd_of_a_broad_matrix(dtype, smallest):
+    X, eps = prescribed(400, 200, np.geomspace(1, smallest, 200), dtype=dtype), np.finfo(dtype).eps
+    U, s, Vh = thin_svd(X)
+    np.testing.assert_allclose(s, lapack_values(X), atol=100 * eps)
+    np.testing.assert_allclose(U * s @ Vh, X, atol=100 * eps)
+    assert_orthonormal(U, 100 * eps)
+    assert_orthonormal(Vh.T, 100 * eps)
