@@ -14,8 +14,6 @@ from streamsketch.sources.chunked import Layout
 from streamsketch.sources.described import Described, require_numbers
 from streamsketch.sources.fingerprints import digest, digest_values
 from streamsketch.sources.flat import FlatSource
-from streamsketch.sources.kinds import is_sparse
-from streamsketch.sources.stores.base import Location
 from streamsketch.sources.stores.local import LocalStore
 
 _MAPPED_BYTES = 2**24  # of a memory map that a reader keeps resident
@@ -29,19 +27,7 @@ def array_source(values: Array, name: str = "the array") -> Described:
     mapping = _shared_mapping(values)
     if mapping is None or not values.size:
         return ArraySource(values, name)
-    return _mapped_file(values, mapping) or _MappedSource(values, name)
-
-
-def loaded_source(values: Any, name: str, file: Location) -> Described:
-    """Return what was loaded from a file that cannot be read in part."""
-    if is_sparse(values):
-        from streamsketch.sources.sparse import scipy_source
-
-        source: Described = scipy_source(values, name)
-    else:
-        source = ArraySource(values, name)
-    source.paths = file.paths
-    return source
+    return _mapped_file(values, mapping) or MappedSource(values, name)
 
 
 class ArraySource(Described):
@@ -89,7 +75,7 @@ class _MaskedSource(ArraySource):
         return values
 
 
-class _MappedSource(ArraySource):
+class MappedSource(ArraySource):
     """A view that skips through a memory map. Touched pages count as resident, so they are given back."""
 
     def __init__(self, values: Array, name: str) -> None:
@@ -102,14 +88,16 @@ class _MappedSource(ArraySource):
         return digest([*stamps, self.values.strides, _mapped_sample(self.values)])
 
     def reader_bytes(self, extents: tuple[int, ...]) -> int:
-        return super().reader_bytes(extents) + 2 * _MAPPED_BYTES
+        size = super().reader_bytes(extents)
+        is_one_run = self.values.ndim == 1 and self.values.flags.contiguous
+        return size + (size if is_one_run else 2 * _MAPPED_BYTES)
 
     def cut(self, box: Box, buffer: Buffer) -> Array:
         view = self.values[box].T if self.column_major else self.values[box]
         values = buffer.array(view.shape, self.dtype)
         for rows in slabs(len(view), abs(view.strides[0]), _MAPPED_BYTES):
             values[rows] = view[rows]
-            _release(view)
+            release(view)
         return values.T if self.column_major else values
 
 
@@ -146,10 +134,11 @@ def _mapped_sample(values: Array) -> list[bytes]:
     sample = []
     for position in np.linspace(0, math.prod(values.shape) - 1, 64, dtype=np.int64):
         sample.append(values[np.unravel_index(position, values.shape)].tobytes())
-        _release(values)
+        release(values)
     return sample
 
 
-def _release(values: Array) -> None:
+def release(values: Array) -> None:
+    """Give back the pages of the memory map behind ``values``, if there is one."""
     if hasattr(mmap, "MADV_DONTNEED") and (mapping := _shared_mapping(values)) is not None:
         mapping.base.madvise(mmap.MADV_DONTNEED)

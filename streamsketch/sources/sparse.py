@@ -74,7 +74,7 @@ class SparseSource(Described):
         for part, count, dtype in zip(self.parts, (entries, entries, lines + 1), wanted, strict=True):
             total += count * dtype.itemsize  # the copy in which duplicates are summed
             total += count * dtype.itemsize if part.dtype != dtype else 0
-            if not isinstance(part, ArraySource):
+            if type(part) is not ArraySource:  # whose values are read in place
                 # A range of entries starts and ends inside stored chunks.
                 total += part.reader_bytes((count + 2 * _chunk_length(part),))
         return total

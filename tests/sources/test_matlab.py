@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ import scipy.sparse
 
 from streamsketch import InputError
 from streamsketch.sources.opening import list_arrays, open_matrix
-from tests.sources.reading import assert_reads, numbers
+from tests.sources.reading import assert_reads, dense, numbers
 
 VARIABLES = {
     "cube": numbers((5, 4, 3), "f8"),
@@ -44,6 +46,37 @@ def test_a_series_of_v7_files_is_loaded_a_file_at_a_time(dtype, compressed):
         scipy.io.savemat(f"step{step}.mat", {"z": 1j, "u": values}, do_compression=compressed)
     source = assert_reads(series, "step*.mat", row_dims=0)
     assert (source.dtype, source.in_memory) == (dtype, False)
+
+
+def test_v7_variables_are_unpacked_to_disk_in_batches(monkeypatch):
+    monkeypatch.setattr("streamsketch.sources.unpacked.BATCH", 7)
+    monkeypatch.setattr("streamsketch.sources.unpacked._SMALL_BYTES", 1)
+    links = VARIABLES["links"]
+    variables = {
+        "cube": VARIABLES["cube"],
+        "waves": links * 1j,
+        "edges": links > 0,
+        "mask": links.toarray() > 0,
+    }
+    scipy.io.savemat("a.mat", {"options": {"a": [1, "b"]}, **variables}, do_compression=True)
+    for key, values in variables.items():
+        assert_reads(dense(values), "a.mat", key)
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-1] + bytes([data[-1] ^ 1])])
+def test_a_damaged_v7_file_is_refused(damage):
+    scipy.io.savemat("a.mat", {"cube": VARIABLES["cube"]}, do_compression=True)
+    Path("a.mat").write_bytes(damage(Path("a.mat").read_bytes()))
+    with pytest.raises(InputError, match="damaged"):
+        open_matrix("a.mat")
+
+
+def test_a_shape_that_the_file_cannot_hold_is_refused_before_unpacking():
+    scipy.io.savemat("a.mat", {"A": np.ones((5, 4))})
+    data = Path("a.mat").read_bytes()
+    Path("a.mat").write_bytes(data.replace(np.int32([5, 4]).tobytes(), np.int32([500, 400]).tobytes()))
+    with pytest.raises(InputError, match="cannot have the shape"):
+        open_matrix("a.mat")
 
 
 @pytest.mark.parametrize("write", [write_v7, write_v73])

@@ -96,6 +96,18 @@ def test_matrix_market(matrix):
         assert_reads(scipy.sparse.csr_array(matrix).toarray(), path)
 
 
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.coo_array])
+@pytest.mark.parametrize("symmetry", ["general", "symmetric", "skew-symmetric", "hermitian"])
+def test_matrix_market_is_unpacked_to_disk_in_batches(layout, symmetry, monkeypatch):
+    monkeypatch.setattr("streamsketch.sources.unpacked.BATCH", 7)
+    monkeypatch.setattr("streamsketch.sources.unpacked._SMALL_BYTES", 1)
+    monkeypatch.setattr("streamsketch.sources.formats.matrix_market._BLOCK_BYTES", 100)
+    A = np.arange(81).reshape(9, 9) % 5 * (1 + 2j)
+    A += {"general": 0, "symmetric": A.T, "skew-symmetric": -A.T, "hermitian": A.conj().T}[symmetry]
+    scipy.io.mmwrite("a.mtx", layout(A), symmetry=symmetry)
+    assert_reads(A, "a.mtx")
+
+
 def test_matrix_market_that_ends_in_a_space_and_no_line_break():
     Path("a.mtx").write_text("%%MatrixMarket matrix coordinate real general\n1 2 1\n1 2 7 ")
     assert read("a.mtx").tolist() == [[0, 7]]
@@ -112,11 +124,11 @@ def test_matrix_market_as_r_and_fortran_write_it(field, number):
 @pytest.mark.parametrize(
     ("entries", "fault"),
     [
-        ("1 1 1,5\n2 2 1", "character ','"),
-        ("1 1 1", "Truncated"),
+        ("1 1 1,5\n2 2 1", "1,5"),
+        ("1 1 1", "1 of its 2"),
         ("3 1 1\n1 1 1", "bounds"),
-        ("1 1 1.234.5\n2 2 1", "second point"),
-        ("1 1 1.5-300\n2 2 1", "exponent"),
+        ("1 1 1.234.5\n2 2 1", "1.234.5"),
+        ("1 1 1.5-300\n2 2 1", "1.5-300"),
         ("1 1 1 2\n2 2 1 2", "4 numbers"),
     ],
 )
