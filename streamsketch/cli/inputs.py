@@ -1,18 +1,19 @@
 """From INPUT and the preprocessing options to a ``Matrix``."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from streamsketch.cli.options import take
+from streamsketch.cli.terminal import note
 from streamsketch.core.errors import InputError
 from streamsketch.core.labels import Side
 from streamsketch.core.matrix import Matrix
 from streamsketch.linalg.arrays import Array
 from streamsketch.sources.annotations import annotation
+from streamsketch.sources.files import natural_order
 from streamsketch.sources.opening import open_matrix
 
 _SLICE = re.compile(r"(-?\d+)?:(-?\d+)?(?::(-?0*[1-9]\d*)?)?")
@@ -21,7 +22,8 @@ _SLICE = re.compile(r"(-?\d+)?:(-?\d+)?(?::(-?0*[1-9]\d*)?)?")
 def open_input(given: dict[str, Any]) -> Matrix:
     """Open and preprocess the input, and remove the options that did so from ``given``."""
     paths = list(given.pop("inputs"))
-    _warn_of_shell_order(paths)
+    if not given.pop("keep_order"):
+        paths = _in_order(paths)
     whole = matrix = open_matrix(
         paths if len(paths) > 1 else paths[0],
         storage_options=given["storage_options"],
@@ -116,14 +118,18 @@ def _latitude_weights(matrix: Matrix, name: str) -> Array:
     return weights
 
 
-def _warn_of_shell_order(paths: list[str]) -> None:
-    """A shell expands ``step*`` alphabetically, which cannot be told from a list that is meant that way."""
-    if len({re.sub(r"\d+", "", path) for path in paths}) == 1 < len(paths):
-        from natsort import natsorted
-
-        if early := [(path, due) for path, due in zip(paths, natsorted(paths), strict=True) if path != due]:
-            warnings.warn(
-                "The files are stacked as given, with {} before {}. "
-                "For the order of their numbers, pass the pattern in quotes.".format(*early[0]),
-                stacklevel=1,
+def _in_order(paths: list[str]) -> list[str]:
+    """Undo a shell's alphabetical expansion of ``step*``, which puts step10 before step2."""
+    # Most locales ignore case and punctuation.
+    alphabets = (str, str.casefold, lambda path: re.sub(r"[\W_]", "", path).casefold())
+    is_series = len({re.sub(r"\d+", "", path) for path in paths}) < len(paths)
+    if not is_series or not any(paths == sorted(paths, key=key) for key in alphabets):
+        return paths
+    ordered = [paths[number] for number in natural_order(paths)]
+    if moved := [(due, path) for due, path in zip(ordered, paths, strict=True) if due != path]:
+        note(
+            "Stacking the files by their numbers, with {} before {}. --keep-order keeps the order given.".format(
+                *moved[0]
             )
+        )
+    return ordered

@@ -1,7 +1,9 @@
 """From a path or a URL to a container, by what the file holds and never by its suffix."""
 
 import glob
+import itertools
 import os
+import re
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -40,11 +42,25 @@ def expand(path: str | os.PathLike[str], options: Options) -> list[Location] | N
     # The question mark of a web address starts its query.
     if not glob.has_magic(text) or os.path.exists(pattern.name) or text.startswith(("http://", "https://")):
         return None
-    from natsort import natsorted
-
     if matches := pattern.matches():
-        return natsorted(matches, key=lambda match: match.name)
+        return [matches[number] for number in natural_order([match.name for match in matches])]
     raise InputError(f"No file matches {pattern.name}. Check the folder and the pattern.")
+
+
+def natural_order(names: list[str]) -> list[int]:
+    """Order names by their numbers, unless a point in them can be read in two ways, as in 0.5 and 0.25."""
+    from natsort import index_natsorted, natsort_keygen, ns
+
+    order: list[int] = index_natsorted(names)
+    as_decimals = list(map(natsort_keygen(alg=ns.FLOAT | ns.NOEXP), (names[number] for number in order)))
+    if len(set(as_decimals)) == len(names):  # with both 2000.1 and 2000.10, the point is no decimal one
+        for place, (earlier, later) in enumerate(itertools.pairwise(as_decimals)):
+            if earlier > later and all(re.search(r"\d\.\d", names[n]) for n in order[place : place + 2]):
+                raise InputError(
+                    f"It is unclear which of {names[order[place]]} and {names[order[place + 1]]} comes first. "
+                    "Pass a list of the files in their order (with --keep-order on the command line)."
+                )
+    return order
 
 
 def container_at(location: Location) -> Container:

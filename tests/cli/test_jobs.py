@@ -65,7 +65,22 @@ def test_snapshots(shell):
     assert (outcome.err, len(s)) == ("", 2)
     assert_allclose(U * s, A @ Vt.T, atol=1e-12)
     as_a_shell_would = sorted(f"step{step}.npy" for step in range(12))
-    assert "step10.npy before step2.npy" in shell.run("svd --row-dims 0 -k 1", *as_a_shell_would).err
+    outcome = shell.run("svd --row-dims 0 -k 2 -o unquoted.zarr", *as_a_shell_would)
+    assert "step2.npy before step10.npy" in outcome.err
+    assert_allclose(ss.load("unquoted.zarr").U, U, atol=1e-12)
+    shell.run("svd --row-dims 0 -k 2 -o kept.zarr --keep-order", *as_a_shell_would)
+    assert_allclose(ss.load("kept.zarr").U, U[sorted(range(12), key=str)], atol=1e-12)
+    shell.run("svd --row-dims 0 -k 2 -o backwards.zarr", *(f"step{11 - step}.npy" for step in range(12)))
+    assert_allclose(ss.load("backwards.zarr").U, U[::-1], atol=1e-12)
+
+
+def test_times_with_decimals_are_not_put_in_a_wrong_order(shell):
+    for time in (0.25, 0.5, 0.75):
+        np.save(f"t{time}.npy", np.full(3, time))
+    assert "t0.25.npy comes first" in shell.refusal("svd t*.npy -k 1")
+    for month in range(1, 13):
+        np.save(f"m2000.{month}.npy", np.full(3, month))
+    assert (np.diff(ss.svd("m*.npy", 1).U[:, 0]) > 0).all()
 
 
 def test_missing_values(shell, A):
