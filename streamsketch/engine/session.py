@@ -38,7 +38,7 @@ from streamsketch.linalg.arrays import Array
 from streamsketch.linalg.randomness import stream_key
 from streamsketch.sources.opening import open_matrix
 from streamsketch.sources.stream import StreamSource
-from streamsketch.storage.destination import Destination
+from streamsketch.storage.destination import STAGED_ZARR, Destination
 from streamsketch.storage.disk import explained_failure, explained_full_disk
 from streamsketch.storage.location import StoragePath, TemporaryFolder
 from streamsketch.storage.record import Record, StoredArray
@@ -58,9 +58,8 @@ class Session:
         self.source = self.matrix.source
         self.seed = seed_of(options.get("seed", 0))
         self.single_pass = isinstance(self.source, StreamSource) and not self.source.repeatable
-        self.pass_limit = math.inf if passes is None else whole_number("passes", passes)
-        if self.single_pass:
-            self.pass_limit = 1
+        allowed = math.inf if passes is None else whole_number("passes", passes)
+        self.pass_limit = 1 if self.single_pass else allowed
         client = options.get("client") or (
             self.source.client if isinstance(self.source, LazySource) else None
         )
@@ -181,7 +180,7 @@ class Session:
     ) -> Any:
         if not on_disk:
             return self.gather(matrix, held)
-        group = self._scratch / "result.zarr"
+        group = self._scratch / STAGED_ZARR
         chunks = tuple(
             np.max(matrix.source.chunks[axes[0]]).item() for axes in (matrix.row_axes, matrix.column_axes)
         )

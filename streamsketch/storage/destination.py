@@ -17,6 +17,7 @@ from streamsketch.storage.writers import write_hdf5, write_zarr
 ROOT_METADATA = "zarr.json"
 UNFINISHED = ".streamsketch-unfinished"  # marks what an interrupted upload left as ours to replace
 PREVIOUS = "previous"
+STAGED_ZARR = "result.zarr"  # in the scratch folder; a pass may write a factor straight into it
 
 
 class Destination:
@@ -42,7 +43,7 @@ class Destination:
             )
         self._prefix = f".{self.target.name}.partial-{socket.gethostname()}-"
         self.scratch = self.target.sibling(f"{self._prefix}{os.getpid()}-{uuid.uuid4().hex[:8]}")
-        self._staged = self.scratch / ("result.zarr" if self.is_zarr else "result.h5")
+        self._staged = self.scratch / (STAGED_ZARR if self.is_zarr else "result.h5")
         self._require_writable()
         if self.target.is_local:
             self._sweep()
