@@ -52,14 +52,14 @@ def fold_boxes(work: Work, boxes: list[Box], states: list[State], advance: Calla
     from dask.base import compute
     from dask.delayed import delayed
 
-    with _Folder(work, states, advance).running() as folder:
+    with _Crew(work, states, advance).running() as crew:
         tasks = [
-            delayed(functools.partial(folder.add, box))(values)
+            delayed(functools.partial(crew.add, box))(values)
             for box, values in zip(boxes, source.delayed(boxes), strict=True)
         ]
         with ThreadPoolExecutor(work.concurrency) as pool:
             compute(tasks, scheduler="threads", pool=pool, optimize_graph=False)
-    return folder.tally
+    return crew.tally
 
 
 def fold(
@@ -72,21 +72,21 @@ def fold(
 
     ``items`` is consumed on the calling thread, which is thus free for Ctrl-C and for a user's generator.
     """
-    with _Folder(work, states, advance).running() as folder:
+    with _Crew(work, states, advance).running() as crew:
         if work.concurrency == 1:
             for item in items:
-                folder.add(*item)
-            return folder.tally
+                crew.add(*item)
+            return crew.tally
         pool = ThreadPoolExecutor(work.concurrency, "streamsketch")
         pending: set[Future[None]] = set()
         try:
             for item in items:
-                pending.add(pool.submit(folder.add, *item))
+                pending.add(pool.submit(crew.add, *item))
                 pending = _settle(pending, work.concurrency)
             _settle(pending, 0)
         finally:
             pool.shutdown(cancel_futures=True)
-    return folder.tally
+    return crew.tally
 
 
 def _settle(pending: set[Future[None]], most: int) -> set[Future[None]]:
@@ -97,7 +97,7 @@ def _settle(pending: set[Future[None]], most: int) -> set[Future[None]]:
     return pending
 
 
-class _Folder:
+class _Crew:
     """Lends each block a reader and a buffer that an earlier block has warmed."""
 
     def __init__(self, work: Work, states: list[State], advance: Callable[[Box], None]) -> None:
@@ -109,7 +109,7 @@ class _Folder:
             self._idle.put((None, Buffer()))
 
     @contextmanager
-    def running(self) -> Iterator["_Folder"]:
+    def running(self) -> Iterator["_Crew"]:
         try:
             with blas_threads(self.work.threads // self.work.concurrency, self.work.matrix):
                 yield self

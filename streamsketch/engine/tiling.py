@@ -10,6 +10,7 @@ import numpy as np
 from streamsketch.core.accumulator import Accumulator
 from streamsketch.core.matrix import UNKNOWN, Matrix
 from streamsketch.core.panel import Panel
+from streamsketch.core.positions import count
 from streamsketch.core.sizes import MiB
 from streamsketch.core.source import Box
 from streamsketch.core.steps import NormalizeRows, Select
@@ -39,10 +40,16 @@ class Tiler:
         self.matrix, self.accumulators, self.source = matrix, accumulators, matrix.source
         self.mirrored = is_mirrored(matrix, accumulators)
         self.lengths = tuple(2**40 if length == UNKNOWN else length for length in self.source.shape)
-        self.whole = set(matrix.column_axes if whole_rows or any(a.whole_rows for a in accumulators) else ())
+        # The axes that a box must span, and how much of each.
+        needs_rows = whole_rows or any(accumulator.whole_rows for accumulator in accumulators)
+        self.whole = {axis: self._selected_span(axis) for axis in matrix.column_axes if needs_rows}
         for step, flipped in matrix.steps:
             if isinstance(step, NormalizeRows):
-                self.whole |= set(matrix.row_axes if flipped else matrix.column_axes)
+                axes = matrix.row_axes if flipped else matrix.column_axes
+                self.whole |= {axis: slice(0, self.lengths[axis]) for axis in axes}
+        self.lengths = tuple(
+            count(self.whole[axis]) if axis in self.whole else n for axis, n in enumerate(self.lengths)
+        )
         self.smallest = tuple(
             length if axis in self.whole else min(length, chunk if isinstance(chunk, int) else max(chunk))
             for axis, (length, chunk) in enumerate(zip(self.lengths, self.source.chunks, strict=True))
@@ -143,11 +150,9 @@ class Tiler:
         return max(data + self._temporary_bytes(extents), 1)
 
     def _sides(self, axis: int, extent: int) -> list[slice]:
-        length, chunk = self.lengths[axis], self.source.chunks[axis]
         if axis in self.whole:
-            return [slice(0, length)]
-        starts = np.arange(0, length, chunk) if isinstance(chunk, int) else np.cumsum((0, *chunk[:-1]))
-        edges = np.unique(np.append(starts, length))
+            return [self.whole[axis]]
+        edges = self._edges(axis)
         sides = _group(edges, extent, 0, len(edges) - 1)
         needed = self._needed_chunks(axis, edges)
         if needed is not None:
@@ -157,11 +162,24 @@ class Tiler:
                 return [side for first, last in runs for side in _group(edges, extent, first, last)]
         return sides
 
+    def _edges(self, axis: int) -> Array:
+        length, chunk = self.lengths[axis], self.source.chunks[axis]
+        starts = np.arange(0, length, chunk) if isinstance(chunk, int) else np.cumsum((0, *chunk[:-1]))
+        return np.unique(np.append(starts, length))
+
+    def _selected_span(self, axis: int) -> slice:
+        """Return the chunks from the first to the last that hold selected columns."""
+        if self.matrix.kept_columns is None:
+            return slice(0, self.lengths[axis])
+        edges = self._edges(axis)
+        needed = np.flatnonzero(np.asarray(self._needed_chunks(axis, edges)))
+        return slice(int(edges[needed[0]]), int(edges[needed[-1] + 1]))
+
     def _needed_chunks(self, axis: int, edges: Array) -> Array | None:
         view = self.matrix if axis in self.matrix.column_axes else self.matrix.T
         if (kept := view.kept_columns) is None:
             return None
-        shape = [self.lengths[each] for each in view.column_axes]
+        shape = [self.source.shape[each] for each in view.column_axes]
         needed = np.zeros(len(edges) - 1, bool)
         along = np.unravel_index(kept, shape)[view.column_axes.index(axis)]
         needed[np.searchsorted(edges, along, "right") - 1] = True

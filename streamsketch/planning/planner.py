@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from streamsketch.core.errors import BudgetError
 from streamsketch.core.job import Request, Settings
 from streamsketch.core.matrix import UNKNOWN, format_shape
-from streamsketch.core.sizes import format_size, quoted_size
+from streamsketch.core.sizes import MiB, format_size, quoted_size
 from streamsketch.methods.first_pass import needs_own_survey
 from streamsketch.planning.memory import least_memory, peak_memory
 from streamsketch.planning.plan import Plan
@@ -132,7 +132,7 @@ def _refusal(request: Request, choices: Choices, limits: Limits) -> BudgetError:
     remedies = [f"raise memory to {quoted_size(least)}"]
     if enough_passes:
         remedies.append(f"allow passes={min(enough_passes)}")
-    if (spilled := least_within(needs(replace(limits, has_disk=True)))) < least:
+    if (spilled := least_within(needs(replace(limits, has_disk=True)))) < least - MiB:
         also = "" if spilled <= limits.memory else f" with memory={quoted_size(spilled)}"
         remedies.append(f'pass out="result.zarr"{also} to keep the factors on disk')
     return BudgetError(

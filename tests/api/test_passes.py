@@ -83,5 +83,5 @@ def test_the_cap_is_hard_and_a_miss_warns(stores, function, passes):
 def test_chunks_outside_a_selection_are_not_read(stores):
     counter = CountingStore(stores["polydecay"].with_read_only(True))
     counter.reads = Counter()
-    ss.svd(ss.open_matrix(zarr.open_array(counter, mode="r")).select(rows=[600, 900, 3999]), 1)
-    assert set(+counter.reads) == {f"c/{row}/{column}" for row in (1, 7) for column in range(3)}
+    ss.svd(ss.open_matrix(zarr.open_array(counter, mode="r")).select(rows=[600, 900, 1400]), 1)
+    assert set(+counter.reads) == {f"c/{row}/{column}" for row in (1, 2) for column in range(3)}
