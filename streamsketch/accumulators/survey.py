@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamsketch.core.accumulator import Accumulator, State
-from streamsketch.core.block import Block, ColumnSums
+from streamsketch.core.block import LEVEL_ROWS, Block, ColumnSums
 from streamsketch.core.errors import InputError
 from streamsketch.core.job import Treatment
 from streamsketch.core.matrix import Matrix
@@ -35,8 +35,8 @@ class Statistics:
 class Survey(Accumulator):
     """Checks every entry, and hands later accumulators the block with NaN zeroed.
 
-    For PCA it also subtracts a pilot mean, taken from the first rows that it sees. The small
-    remainder can be removed from any result afterwards, without cancellation.
+    For PCA it also subtracts a pilot mean, taken from the first rows of each group that it sees.
+    The small remainder can be removed from any result afterwards, without cancellation.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class Survey(Accumulator):
         self.counter = np.min_scalar_type(rows if rows >= 0 else 2**63)
         self.group_count = treatment.group_count
         self.by_column = treatment.centre or treatment.missing != "error"
-        if treatment.centre and matrix.source.entries is None:
+        if treatment.centre:
             self.first_band = "columns" if transposed else "rows"
 
     def start(self) -> dict[str, Array]:
@@ -63,7 +63,8 @@ class Survey(Accumulator):
         }
         if self.by_column:
             state |= {"sums": np.zeros((self.group_count, n), double(self.dtype)), "squares": np.zeros(n)}
-            state |= {"shift": np.zeros(n, self.dtype), "seen": np.zeros(n, bool)}
+            state |= {"shift": np.zeros((self.group_count, n), self.dtype), "seen": np.zeros(n, bool)}
+            state |= {"fixed": np.zeros((self.group_count, n), bool)}  # a shift that has been used stays
         return state
 
     def add(self, state: State, block: Block) -> Block:
@@ -73,7 +74,7 @@ class Survey(Accumulator):
             self._refuse_scattered(state, block.columns, block.shape[0], 0)
         else:
             groups = groups_of(block, self.treatment.groups)
-            block, found = block.survey(self._shift(state, block), groups, self.group_count)
+            block, found = block.survey(self._shift(state, block, groups), groups)
             total = found.squares.sum()
             self._record(state, block, found)
             if self.in_place and (step := self._summarize(*found[:3], block.shape[0], 0).step):
@@ -85,13 +86,16 @@ class Survey(Accumulator):
         return block.T if self.transposed else block
 
     def inheritance(self, state: State) -> dict[str, Array]:
-        return {name: state[name] for name in ("shift", "seen") if name in state}
+        if not self.by_column:
+            return {}
+        # Workers could not agree on pilots of their own, so they keep what the first band left.
+        return {"shift": state["shift"], "seen": state["seen"], "fixed": state["fixed"] | state["seen"]}
 
     def merge(self, state: State, other: Mapping[str, Array]) -> None:
         for name, array in other.items():
             if name == "shift":
                 np.copyto(state[name], array, where=other["seen"])
-            elif name in ("rows", "last_hole", "seen"):
+            elif name in ("rows", "last_hole", "seen", "fixed"):
                 np.maximum(state[name], array, out=state[name])
             else:
                 state[name] += array
@@ -118,27 +122,48 @@ class Survey(Accumulator):
         )
 
     def state_bytes(self) -> int:
-        per_column = (self.group_count + 1) * self.counter.itemsize + 2
+        per_column = (self.group_count + 1) * (self.counter.itemsize + 1)
         if self.by_column:  # the state, and the statistics made from it
-            per_column += (4 * self.group_count + 5) * double(self.dtype).itemsize
+            per_column += (5 * self.group_count + 4) * double(self.dtype).itemsize
         return self.columns * per_column
 
     def block_bytes(self, rows: int, columns: int) -> int:
-        return 8 * rows + columns * 16 * (self.group_count + 2)
+        return 8 * rows + columns * (24 * self.group_count + 32)
 
-    def _shift(self, state: State, block: Block) -> Array:
-        if self.first_band is None:
-            return np.zeros(block.shape[1], self.dtype)
-        with state.lock():
-            shift, unseen = state["shift"][block.columns], ~state["seen"][block.columns]
-            if unseen.any():
-                for slab in slabs(block.shape[1], PILOT_ROWS):
-                    head = block.dense(slice(0, PILOT_ROWS))[:, slab]
-                    valid = np.isfinite(head)
-                    sums = head.sum(axis=0, where=valid, dtype=double(self.dtype))
-                    np.copyto(shift[slab], sums / np.maximum(valid.sum(axis=0), 1), where=unseen[slab])
-                state["shift"][block.columns], state["seen"][block.columns] = shift, True
-        return shift
+    def _shift(self, state: State, block: Block, groups: Array) -> Array:
+        """Return the pilot means of the block's columns, having fixed those that it is the first to need."""
+        if not self.treatment.centre:
+            return np.zeros((1, block.shape[1]), self.dtype)
+        columns, present = block.columns, np.bincount(groups, minlength=self.group_count) > 0
+        if (wanted := ~state["fixed"][:, columns] & present[:, None]).any():
+            means, found = self._pilot(block, groups, wanted)
+            with state.lock():
+                shift, fixed = state["shift"][:, columns], state["fixed"][:, columns]
+                if not block.sparse:  # for groups to come, another's mean is a better guess than zero
+                    np.copyto(shift, means[groups[0]], where=~state["seen"][columns])
+                np.copyto(shift, means, where=found & ~fixed)
+                state["shift"][:, columns], state["fixed"][:, columns] = shift, fixed | found
+                state["seen"][columns] = True
+        current: Array = state["shift"][:, columns].copy()
+        return current
+
+    def _pilot(self, block: Block, groups: Array, wanted: Array) -> tuple[Array, Array]:
+        """Return the ``wanted`` means of each group's first rows, and which of them are final."""
+        means, found = np.zeros(wanted.shape, self.dtype), wanted.copy()
+        for group in np.flatnonzero(wanted.any(axis=1)):
+            rows = np.flatnonzero(groups == group)
+            head = rows[: max(PILOT_ROWS // self.group_count, LEVEL_ROWS)]
+            stored = block.dense(head[:1])[0] != 0 if block.sparse else True
+            columns = np.flatnonzero(wanted[group] & stored)
+            means[group, columns], counts = _finite_means(block, head, columns)
+            if self.treatment.missing == "mean":  # a column that begins with a gap has its values later
+                columns = columns[counts == 0]
+                means[group, columns], counts = _finite_means(block, rows, columns)
+                found[group, columns] = counts > 0
+        if block.sparse:  # shifting any other column would fill it, and gain no digits
+            enough = np.bincount(groups, minlength=self.group_count) >= LEVEL_ROWS
+            means *= block.level_with(means, groups) & enough[:, None]
+        return means, found
 
     def _record(self, state: State, block: Block, found: ColumnSums) -> None:
         if not np.isfinite(found.squares).all() and (place := block.first_where(np.isinf)):
@@ -194,3 +219,13 @@ class Survey(Accumulator):
         weights = varies / (1 if scale is None else scale)
         step = Standardize(drift + shift, weights, treatment.groups)
         return Statistics(rows, float(spread @ weights**2), masked, step, scale, drift, filled=filled)
+
+
+def _finite_means(block: Block, rows: Array, columns: Array) -> tuple[Array, Array]:
+    """Return the mean and the number of the finite entries of each of these columns, in these rows."""
+    sums, counts = np.zeros(len(columns), double(block.dtype)), np.zeros(len(columns), np.int64)
+    for slab in slabs(len(columns), len(rows)):
+        values = block.entries(rows, columns[slab])
+        valid = np.isfinite(values)
+        sums[slab], counts[slab] = values.sum(axis=0, where=valid, dtype=sums.dtype), valid.sum(axis=0)
+    return sums / np.maximum(counts, 1), counts

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from numbers import Real
@@ -23,6 +24,7 @@ from streamsketch.planning.widths import Choices, basis_widths, usual_size
 from streamsketch.sources.stream import StreamSource
 
 FIRST_RANK = 128  # tried first for `energy`
+RANK_GROWTHS = (3, 2, 1.4)  # the first that fits the budget is tried next
 SINGLE_PRECISION_TOL = 1e-6  # below this, float32 data is computed in float64
 SMALL_MATRIX = 2**28  # bytes; with one pass allowed, a copy gives a better answer than any sketch
 
@@ -117,29 +119,39 @@ def start(session: Session, request: Request, choices: Choices) -> tuple[Request
 
 
 def solve(session: Session, request: Request, choices: Choices) -> Solution:
+    """Run the method, and again while it gives too few values or too few digits and more can be had."""
     request, settings = start(session, request, choices)
     while True:
         solution = SOLVERS[settings.method](session, request, settings)
-        wider = _wider(request, solution)
-        if wider is None or session.passes_left < 2:
-            return solution
-        try:
-            settings = make_plan(wider, choices, _limits(session)).settings
-        except BudgetError:
+        retry = _plan_retry(session, request, choices, solution)
+        if retry is None:
             return solution  # its error estimate says what it lacks
-        request = wider
-        del solution
+        request, settings = retry
+        del solution  # its factors make room for the next
 
 
-def _wider(request: Request, solution: Solution) -> Request | None:
-    """Return the request for another attempt, if this one had too few values or too few digits."""
-    matrix = request.matrix
-    if solution.lacks_energy and request.rank < min(matrix.shape):
-        return replace(request, rank=min(3 * request.rank, *matrix.shape))
-    wide = double(matrix.working_dtype)
-    if matrix.working_dtype != wide and (1.5 * solution.rounding > request.tol).any():
-        return replace(request, matrix=replace(matrix, precision=wide))
+def _plan_retry(
+    session: Session, request: Request, choices: Choices, solution: Solution
+) -> tuple[Request, Settings] | None:
+    if session.passes_left < 2:
+        return None
+    for wider in _wider_requests(request, choices, solution):
+        with suppress(BudgetError):
+            return wider, make_plan(wider, choices, _limits(session)).settings
     return None
+
+
+def _wider_requests(request: Request, choices: Choices, solution: Solution) -> Iterator[Request]:
+    """Yield the requests that would mend what ``solution`` lacks, the most promising first."""
+    matrix, rank = request.matrix, request.rank
+    most = min(*matrix.shape, choices.sketch_size or math.inf)
+    if solution.lacks_energy and rank < most:
+        for growth in RANK_GROWTHS:
+            yield replace(request, rank=math.ceil(min(growth * rank, most)))
+    elif (
+        matrix.working_dtype != double(matrix.working_dtype) and (1.5 * solution.rounding > request.tol).any()
+    ):
+        yield replace(request, matrix=replace(matrix, precision=double(matrix.working_dtype)))
 
 
 def _make_plan(request: Request, choices: Choices, limits: Limits) -> Plan:

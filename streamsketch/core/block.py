@@ -13,6 +13,8 @@ from streamsketch.linalg.arrays import Array, DType, Sparse, adjoint, double, sl
 
 # Below this density a sparse product beats BLAS on the same rows made dense.
 SPARSE_GRAM_DENSITY = 0.015
+# A column is level if this many rows all lie within this share of its mean.
+LEVEL_ROWS, LEVEL_SPREAD = 8, 1 / 16
 
 
 class ColumnSums(NamedTuple):
@@ -56,7 +58,8 @@ class Block:
 
     @property
     def dtype(self) -> DType:
-        return np.dtype(self.data.dtype)
+        dtype: DType = self.data.dtype
+        return dtype
 
     @property
     def sparse(self) -> bool:
@@ -101,7 +104,8 @@ class Block:
             product: Array = (X.conj().T @ X).toarray()
             return product
         if not self.sparse and dtype == self.dtype:
-            return adjoint(self.data) @ self.data
+            product = adjoint(self.data) @ self.data
+            return product
         product = np.zeros((columns, columns), dtype)
         for _, X in self.dense_slabs(dtype):
             product += adjoint(X) @ X
@@ -137,6 +141,12 @@ class Block:
         if self.offset is not None:
             values -= self.offset[0][rows] @ self.offset[1].T
         return values
+
+    def entries(self, rows: Array, columns: Array) -> Array:
+        """Return a copy of the data where some local rows and columns cross."""
+        values = self.data[np.ix_(rows, columns)]
+        copy: Array = values.toarray() if self.sparse else values
+        return copy
 
     def dense_slabs(self, dtype: DType) -> Iterator[tuple[slice, Array]]:
         block = replace(self, data=self.data.tocsr()) if self.sparse else self
@@ -201,8 +211,12 @@ class Block:
             X = self._own_rows()
             kernels.standardize_dense(X, centre, weights, groups, np.array(fill, wide))
             return replace(self, data=X)
-        centre = np.where(weights == 0, 0, centre * weights)
-        block = self if (weights == 1).all() else self.scale_columns(weights)
+        block, centre = self, np.where(weights == 0, 0, centre)
+        if mean is not None:  # an offset would cancel the digits that a level column varies in
+            level = np.where(self.level_with(centre, groups), centre, 0).astype(self.dtype)
+            block, centre = self._less(level, groups), centre - level
+        centre *= weights
+        block = block if (weights == 1).all() else block.scale_columns(weights)
         if np.isnan(block.stored).any():
             holes, rows, columns = block._holes()
             values = block.stored.copy()
@@ -213,9 +227,9 @@ class Block:
         indicators = np.equal.outer(groups, np.arange(len(centre))).astype(self.dtype)
         return replace(block, offset=(indicators, np.ascontiguousarray(centre.T, self.dtype)))
 
-    def survey(self, shift: Array, groups: Array, group_count: int) -> tuple["Block", ColumnSums]:
-        """Return the block less ``shift`` with NaN zeroed, and its column sums. Sparse data is not shifted."""
-        shape = (group_count, self.shape[1])
+    def survey(self, shift: Array, groups: Array) -> tuple["Block", ColumnSums]:
+        """Return the block less ``shift[groups]`` with NaN zeroed, and its column sums."""
+        shape = shift.shape
         found = ColumnSums(
             np.zeros(shape, double(self.dtype)),
             np.zeros(shape[1]),
@@ -224,16 +238,41 @@ class Block:
         )
         if not self.sparse:
             X = self._own_rows()
-            kernels.survey_dense(X, shift, groups, *found)
+            if len(shift) > 1:  # the survey's kernel takes one shift for all rows
+                kept_holes = np.full(shape[1], np.nan, found.sums.dtype)
+                kernels.standardize_dense(
+                    X, shift.astype(kept_holes.dtype, order="C"), np.ones(shape[1]), groups, kept_holes
+                )
+                shift = np.zeros_like(shift[:1], order="C")
+            kernels.survey_dense(X, shift[0], groups, *found)
             return replace(self, data=X), found
-        block = self
-        if np.isnan(self.stored).any():
-            holes, rows, columns = self._holes()
+        block = self._less(shift, groups)
+        if np.isnan(block.stored).any():
+            holes, rows, columns = block._holes()
             np.add.at(found.holes, (groups[rows], columns), 1)
             found.last_hole[columns] = rows
-            block = self._with_stored(np.where(holes, 0, self.stored))
+            block = block._with_stored(np.where(holes, 0, block.stored))
         kernels.survey_sparse(*block._compressed(), self.by_row, groups, found.sums, found.squares)
         return block, found
+
+    def level_with(self, centre: Array, groups: Array) -> Array:
+        """Say where the first rows of each group of sparse data are all close to its ``centre``."""
+        order = np.argsort(groups, kind="stable")
+        first = order[np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < LEVEL_ROWS]
+        head = self.data[first].tocoo()
+        owners = groups[first][head.row]
+        expected = centre[owners, head.col]
+        close = ~(np.abs(head.data - expected) > LEVEL_SPREAD * np.abs(expected))  # NaN counts as close
+        counts = np.zeros(centre.shape, np.int8)
+        np.add.at(counts, (owners[close], head.col[close]), 1)
+        level: Array = counts >= np.maximum(np.bincount(groups[first], minlength=len(centre)), 1)[:, None]
+        return level
+
+    def _less(self, shift: Array, groups: Array) -> "Block":
+        """Subtract ``shift[groups]`` from sparse data, which stays sparse if the shift is."""
+        from scipy.sparse import csr_array
+
+        return replace(self, data=self.data - csr_array(shift)[groups]) if shift.any() else self
 
     def _destination(self) -> Array:
         data: Array = self.data
@@ -257,9 +296,9 @@ class Block:
         return replace(self, data=data)
 
     def _per_entry(self, per_column: Array) -> Array:
-        if self.by_row:
-            return per_column.take(self.data.indices)
-        return np.repeat(per_column, np.diff(self.data.indptr))
+        indices, indptr = self._compressed()[1:]
+        values: Array = per_column.take(indices) if self.by_row else np.repeat(per_column, np.diff(indptr))
+        return values
 
     def _holes(self) -> tuple[Array, Array, Array]:
         """Return which stored entries of sparse data are NaN, and their local rows and columns."""

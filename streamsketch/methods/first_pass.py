@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,15 @@ class Problem:
         if step is None or drift is None:
             return 0.0
         return float(self._sizes @ np.abs(drift * step.weights / self.unit) ** 2 @ np.ones(drift.shape[1]))
+
+    @cached_property
+    def centring_noise(self) -> float:
+        """The singular value that rounding the means to double precision can leave behind."""
+        step = self.statistics.step
+        if step is None or step.mean is None:
+            return 0.0
+        errors = np.abs(step.mean) * epsilon(np.float64) / 2 * step.weights / self.unit
+        return math.sqrt((self._sizes @ errors**2).sum())
 
     def correct_sketch(self, Z: Array, embedding: Embedding) -> Array:
         """Make, in place, the first pass's ``SᵀA`` that of ``matrix / unit``."""

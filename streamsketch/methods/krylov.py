@@ -11,6 +11,7 @@ from streamsketch.linalg.bases import (
     gram_schmidt,
     inner,
     new_directions,
+    orthonormalize,
     small_svd,
     triangular_factor,
 )
@@ -54,6 +55,10 @@ class Krylov:
         """Rounding in H is divided by what is new in each column of Y, so a smaller share counts as none."""
         return float(np.sqrt(epsilon(self.V.dtype)))
 
+    def _triangle(self) -> tuple[Array, Array]:
+        """Return R and C, with ``Y C`` orthonormal and ``Y = (Y C) R``."""
+        return gram_schmidt(self.G, 100 * epsilon(self.V.dtype), self._rounding)
+
     def blind_spot(self) -> float:
         """Return the largest singular value that could hide in the columns of Y that count as nothing new."""
         _, C = gram_schmidt(self.G, self._least_new, self._rounding)
@@ -61,9 +66,9 @@ class Krylov:
 
     def take_ritz_vectors(self, count: int) -> Array:
         """Empty the basis, and return its leading Ritz vectors, null ones included."""
-        W = np.linalg.eigh(self.G)[1][:, ::-1]
+        W = adjoint(np.linalg.svd(self._triangle()[0])[2])
         V = orthonormalize(combine(self.V, W[:, :count]))
-        self.rotate(W[:, :0])
+        self.clear()
         return V
 
     def extend(self, V: Array, gram: Array, Y: Panel | None = None) -> None:
@@ -86,7 +91,7 @@ class Krylov:
 
     def ritz(self, count: int) -> tuple[Factors, Array]:
         """Return the SVD of ``A V Vᴴ``, for which ``A V = U Σ`` is exact, and its V as coefficients."""
-        R, C = gram_schmidt(self.G, 100 * epsilon(self.V.dtype), self._rounding)
+        R, C = self._triangle()
         left, s, right = small_svd(R, self.V.dtype)
         W = adjoint(right)
         return Factors(s[:count], combine(self.V, W[:, :count]), self.Y, C @ left[:, :count]), W
@@ -98,6 +103,10 @@ class Krylov:
     def next_block(self, W: Array) -> Array:
         """Return what one more power step on the Ritz vectors ``V W`` adds to the basis."""
         return new_directions(self.V, combine(self.H, W))
+
+    def clear(self) -> None:
+        self.V = self.H = np.zeros((len(self.V), 0), self.V.dtype)
+        self.G, self.Y = np.zeros((0, 0)), None
 
     def rotate(self, W: Array, Y: Panel | None = None) -> None:
         """Keep only the directions ``V W``, whose products ``Y W`` the caller has formed."""

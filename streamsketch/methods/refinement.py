@@ -18,73 +18,132 @@ from streamsketch.methods.krylov import Factors, Krylov, krylov_bytes
 from streamsketch.methods.solution import Solution
 
 MOST_STEPS = 50
+MOST_ATTEMPTS = 4  # at one step; each uncovers values at least fifty times smaller
 
 
 @dataclass(eq=False)
 class Start:
     V: Array  # (n, b), orthonormal and close to the leading right singular vectors
-    witness: Array
+    witness: Array | None
     size: float  # of the sketch that gave V; infinite if it lost nothing
     steps: int  # power steps taken on it
 
 
 def refine(job: Job, problem: Problem, start: Start, steps: int | None = None) -> Solution:
-    """Run block Krylov from ``start``, until the estimate is within ``tol`` or for exactly ``steps``.
+    """Run block Krylov from ``start``, until the estimate is within ``tol`` or for exactly ``steps``."""
+    refinement = _Refinement(job, problem, start, steps)
+    solution, lacks_scores = refinement.run()
+    del refinement  # its panels make room for the next
+    return project(job, solution) if lacks_scores else solution
 
-    A step forms ``Y = A V`` and ``H = AᴴY``: in one pass if blocks hold whole rows, else in two.
-    With room for one block only, it is subspace iteration.
+
+class _Refinement:
+    """A step forms ``Y = A V``, which gives Ritz factors, and ``H = AᴴY``, which gives better Nyström ones.
+
+    That takes one pass if blocks hold whole rows, else two. With room for one block of vectors
+    only, it is subspace iteration.
     """
-    request, settings, V = problem.request, problem.settings, start.V
-    width, reach = V.shape[1], 0
-    space, error = Krylov(len(V), V.dtype), None
-    # PCA scores must equal A V. That holds for Ritz factors of A, and for Nyström factors of Aᵀ.
-    wants_ritz = request.wants_scores and not settings.transposed
-    wants_nystrom = request.wants_scores and settings.transposed
-    passes_for_a_step = 1 + (wants_ritz if settings.fused else wants_nystrom)
 
-    def solution(factors: Factors, error: Array) -> Solution:
-        return Solution(problem, factors, _fitted(error, len(factors.s)), start.witness)
+    def __init__(self, job: Job, problem: Problem, start: Start, steps: int | None) -> None:
+        self.job, self.problem, self.start, self.steps = job, problem, start, steps
+        self.space, self.width = Krylov(len(start.V), start.V.dtype), start.V.shape[1]
+        self.reach = 0  # the vectors that the latest Krylov step has worked on
+        self.is_blind = False  # values that are asked for may be lost in the rounding of larger ones
+        request, settings = problem.request, problem.settings
+        # PCA scores must equal A V. That holds for Ritz factors of A, and for Nyström factors of Aᵀ.
+        self.wants_ritz = request.wants_scores and not settings.transposed
+        self.wants_nystrom = request.wants_scores and settings.transposed
 
-    def is_final(candidate: Solution) -> bool:
-        return steps is None and (candidate.is_settled or _is_hopeless(candidate))
+    def run(self) -> tuple[Solution, bool]:
+        """Return the solution, and whether its scores still need a pass."""
+        job, problem, space, fused = self.job, self.problem, self.space, self.problem.settings.fused
+        V, error = self.start.V, np.zeros(0)
+        for step in itertools.count():
+            latest, ritz, W = self._extend(V)
+            if space.size == len(V) or not len(ritz.s):  # nothing is outside the basis
+                return self._solution(ritz, np.zeros(1)), False
+            if not fused:
+                halfway = self._solution(ritz, error if step else self._prior_error(ritz))
+                if self._stops_halfway(halfway, step):
+                    return halfway, False
+                back = BackProduct(latest, len(V), problem.unit)
+                space.complete(job.scan(problem.matrix, back, held=_held(problem, space))[0])
+            nystrom = space.nystrom(self.width)
+            error = self._measured_error(ritz, nystrom, step)
+            best = self._solution(nystrom, error)
+            if self._stops(best, step):
+                break
+            lagging = _lagging(best, self.width)
+            V = _advance(job, problem, space, W, lagging)
+            self.reach = lagging.stop if problem.settings.depth > 1 else 0
+            if not V.size:  # their residuals are rounding
+                error[: self.reach] = 0
+                break
+        return self._finish(ritz, nystrom, error)
 
-    for step in itertools.count():
-        latest = _multiply(job, problem, space, job.pinned(V), back=settings.fused)
-        ritz, W = space.ritz(width)
-        if space.size == len(V) or not len(ritz.s):
-            return solution(ritz, np.zeros(1))  # nothing is outside the basis
-        if not settings.fused:
-            if error is None:
-                error = sketch_error(ritz.s, problem.outside(ritz.s), start.size, start.steps)
-            early = solution(ritz, error)
-            if job.passes_left < 1 or step == steps or (is_final(early) and not wants_nystrom):
-                return early
-            back = BackProduct(latest, len(V), problem.unit)
-            space.complete(job.scan(problem.matrix, back, held=_held(problem, space))[0])
-        nystrom = space.nystrom(width)
-        before, after = (np.pad(factors.s, (0, width - len(factors.s))) for factors in (ritz, nystrom))
-        tail = problem.outside(after)
+    def _extend(self, V: Array) -> tuple[Panel | None, Factors, Array]:
+        """Add V to the basis. Return the new part of Y, the Ritz factors, and their V as coefficients.
+
+        From a poor start every column of Y leans towards the largest values, which hides the small ones.
+        The columns of the Ritz vectors do not, so the pass is then made again with those.
+        """
+        job, space, fused = self.job, self.space, self.problem.settings.fused
+        attempts = itertools.count(1)
+        while True:
+            latest = _multiply(job, self.problem, space, job.pinned(V), back=fused)
+            ritz, W = space.ritz(self.width)
+            self.is_blind = 3 * space.blind_spot() > self._least_wanted(ritz)
+            has_passes = job.passes_left > (self.wants_nystrom and not fused)
+            if not (self.is_blind and has_passes and next(attempts) < MOST_ATTEMPTS):
+                return latest, ritz, W
+            del latest, ritz
+            V, self.reach = space.take_ritz_vectors(self.width), 0
+
+    def _least_wanted(self, ritz: Factors) -> float:
+        solution = self._solution(ritz, np.zeros(1))
+        wanted = self.problem.request.rank if solution.lacks_energy else solution.rank
+        return float(solution.s[-1]) if len(solution.s) == wanted else solution.resolution
+
+    def _prior_error(self, ritz: Factors) -> Array:
+        if self.problem.statistics.filled:  # the start was made before the gaps had their means
+            return np.ones(1)
+        return sketch_error(ritz.s, self.problem.outside(ritz.s), self.start.size, self.start.steps)
+
+    def _measured_error(self, ritz: Factors, nystrom: Factors, step: int) -> Array:
+        before, after = self._values(ritz), self._values(nystrom)
+        tail = self.problem.outside(after)
         # A Krylov step brings in at once a direction that a power step would only favour.
-        odds = 0.0 if reach else odds_outside(after, tail, start.size, start.steps, step)
-        error = krylov_error(before, after, tail, odds, reach)
-        best = solution(nystrom, error)
-        if is_final(best) or job.passes_left < passes_for_a_step or (steps is None and step == MOST_STEPS):
-            break
-        lagging = _lagging(best, width)
-        V = _advance(job, problem, space, W, lagging)
-        reach = lagging.stop if settings.depth > 1 else 0
-        if not V.size:  # their residuals are rounding
-            error[:reach] = 0
-            best = solution(nystrom, error)
-            break
-    if not wants_ritz:
-        return best
-    exact_scores = solution(ritz, error + np.abs(1 - before / np.maximum(after, 1e-150)))
-    if exact_scores.is_settled or job.passes_left < 1:
-        return exact_scores
-    best = replace(best, factors=replace(nystrom, Y=None))
-    del space, ritz, nystrom, exact_scores, latest  # their panels make room for the next
-    return project(job, best)
+        odds = 0.0 if self.reach else odds_outside(after, tail, self.start.size, self.start.steps, step)
+        return krylov_error(before, after, tail, odds, self.reach)
+
+    def _stops_halfway(self, solution: Solution, step: int) -> bool:
+        if self.job.passes_left < 1 or step == self.steps:
+            return True
+        return self._is_final(solution) and not self.wants_nystrom
+
+    def _stops(self, solution: Solution, step: int) -> bool:
+        passes_for_a_step = 1 + (self.wants_ritz if self.problem.settings.fused else self.wants_nystrom)
+        has_stalled = self.steps is None and step == MOST_STEPS
+        return self._is_final(solution) or self.job.passes_left < passes_for_a_step or has_stalled
+
+    def _is_final(self, solution: Solution) -> bool:
+        return self.steps is None and (solution.is_settled or _is_hopeless(solution))
+
+    def _finish(self, ritz: Factors, nystrom: Factors, error: Array) -> tuple[Solution, bool]:
+        if not self.wants_ritz:
+            return self._solution(nystrom, error), False
+        lag = np.abs(1 - self._values(ritz) / np.maximum(self._values(nystrom), 1e-150))
+        with_scores = self._solution(ritz, error + lag)
+        if with_scores.is_settled or self.job.passes_left < 1:
+            return with_scores, False
+        return self._solution(replace(nystrom, Y=None), error), True
+
+    def _solution(self, factors: Factors, error: Array) -> Solution:
+        error = np.ones(len(factors.s)) if self.is_blind else _fitted(error, len(factors.s))
+        return Solution(self.problem, factors, error, self.start.witness)
+
+    def _values(self, factors: Factors) -> Array:
+        return np.pad(factors.s, (0, self.width - len(factors.s)))
 
 
 def project(job: Job, solution: Solution) -> Solution:
@@ -95,9 +154,10 @@ def project(job: Job, solution: Solution) -> Solution:
     space = Krylov(len(V), V.dtype)
     _multiply(job, solution.problem, space, job.pinned(V), back=False)
     ritz, _ = space.ritz(space.size)
-    # The values beyond the rank stay, so that the rank chosen by energy stays too.
-    s = np.append(ritz.s, solution.factors.s[space.size :] if len(ritz.s) == space.size else [])
-    return replace(solution, factors=replace(ritz, s=s))
+    # Only these vectors are left, so `energy` must not choose again by the slightly changed values.
+    problem, energy = solution.problem, solution.problem.request.energy
+    request = replace(problem.request, rank=solution.rank, energy=energy if solution.lacks_energy else None)
+    return replace(solution, problem=replace(problem, request=request), factors=ritz)
 
 
 def _multiply(job: Job, problem: Problem, space: Krylov, V: Array, back: bool) -> Panel | None:
@@ -120,8 +180,10 @@ def _lagging(solution: Solution, width: int) -> slice:
     """Return the vectors that need another step: those not good enough yet, and some behind them."""
     if solution.problem.settings.depth == 1:
         return slice(0, width)
-    rank, first = solution.rank, int(np.argmax(solution.errors > solution.problem.request.tol / 8))
-    return slice(first, min(rank + max(8, (width - rank) // 3), width))
+    rank, excess = solution.rank, solution.errors / solution.problem.request.tol
+    # A wider block gains more in a step, which pays when there is far to go.
+    behind = width if excess.max(initial=0) > 100 else max(8, (width - rank) // 3)
+    return slice(int(np.argmax(excess > 1 / 8)), min(rank + behind, width))
 
 
 def _advance(job: Job, problem: Problem, space: Krylov, W: Array, lagging: slice) -> Array:
@@ -129,7 +191,7 @@ def _advance(job: Job, problem: Problem, space: Krylov, W: Array, lagging: slice
     settings, Y = problem.settings, space.Y
     if settings.depth == 1:
         V = orthonormalize(combine(space.H, W))
-        space.rotate(W[:, :0])
+        space.clear()
         return V
     V = space.next_block(W[:, lagging])
     if V.size and space.size + V.shape[1] > settings.depth * settings.width:

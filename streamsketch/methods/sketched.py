@@ -7,7 +7,8 @@ import numpy as np
 from streamsketch.accumulators.samples import Reservoirs
 from streamsketch.accumulators.sketches import LeftSketch
 from streamsketch.core.job import Job, Phase, Request, Settings
-from streamsketch.linalg.arrays import Array, epsilon
+from streamsketch.linalg.arrays import Array, epsilon, times_thin
+from streamsketch.linalg.bases import orthonormalize
 from streamsketch.linalg.embedding import Embedding
 from streamsketch.linalg.kernels import sum_of_squares
 from streamsketch.linalg.power import powered_row_space
@@ -28,6 +29,7 @@ from streamsketch.methods.solution import Solution
 
 NARROWEST = 24  # a product with fewer vectors takes as long
 NARROWING_MARGIN = 10  # a few more vectors cost far less than another pass
+FEWEST_DRAWS = 20  # a row that is expected this often is all but never passed over
 
 
 def sketch_svd(job: Job, request: Request, settings: Settings) -> Solution:
@@ -52,8 +54,9 @@ def sample_svd(job: Job, request: Request, settings: Settings) -> Solution:
     lengths = np.sqrt(squares) if len(squares) else np.ones(1)
     Z *= (np.sqrt(problem.statistics.surveyed / len(Z)) / lengths)[:, None]
     start, s = _powered(job, problem, Z, problem.correct_sketch(W, witness.embedding), len(Z))
-    del Z
     if job.passes_left >= 1:
+        start = _blurred(problem, start, Z, job.key("blur"))
+        del Z
         return refine(job, problem, start)
     # Each value's square is a mean of terms no larger than ‖A‖_F².
     scatter = 1.5 * np.sqrt(problem.total / start.size) / np.maximum(s, 1e-150)
@@ -77,7 +80,26 @@ def _powered(job: Job, problem: Problem, Z: Array, witness: Array, size: float) 
     V, s = powered_row_space(Z, gaussian(job.key("start"), (len(Z), width), Z.dtype), steps)
     if problem.settings.narrows:
         width = _sufficient_width(problem.request, s, sum_of_squares(Z.ravel()), size, steps)
-    return Start(np.ascontiguousarray(V[:, :width]), witness, size, steps), s[:width]
+    # Until the pass was over, gaps did not have their means, so the witness saw another matrix.
+    kept = None if problem.statistics.filled else witness
+    return Start(np.ascontiguousarray(V[:, :width]), kept, size, steps), s[:width]
+
+
+def _blurred(problem: Problem, start: Start, sample: Array, key: int) -> Start:
+    """Blur the vectors that rest on a few draws.
+
+    Rows as heavy as theirs may never have been drawn. If those are orthogonal to the sample, no number
+    of steps from it would find them, and no residual would show that they are missing.
+    """
+    squares = np.abs(times_thin(sample, start.V[:, : problem.request.rank])) ** 2
+    is_thin = squares.sum(axis=0) <= FEWEST_DRAWS * squares.max(axis=0)
+    if not is_thin.any():
+        return start
+    V, first = start.V.copy(), int(is_thin.argmax())
+    V[:, first:] += gaussian(key, V[:, first:].shape, V.dtype) / len(V) ** 0.5
+    if (step := problem.statistics.step) is not None and not problem.settings.transposed:
+        V[step.weights == 0] = 0
+    return replace(start, V=orthonormalize(V), size=V.shape[1], steps=0)
 
 
 def _sufficient_width(request: Request, s: Array, total: float, size: float, steps: int) -> int:

@@ -25,10 +25,7 @@ class Solution:
     @cached_property
     def resolution(self) -> float:
         """Values up to this are rounding in the stored type, and are returned as zero."""
-        stored = working_dtype(self.problem.matrix.source.dtype)
-        return 3 * self._noise(stored) + NULL_EPSILONS * epsilon(stored) * float(
-            self.factors.s.max(initial=0)
-        )
+        return 3 * self._noise(self._stored) + NULL_EPSILONS * epsilon(self._stored) * self._largest
 
     @cached_property
     def rank(self) -> int:
@@ -53,8 +50,9 @@ class Solution:
 
     @cached_property
     def rounding(self) -> Array:
-        matrix = self.problem.matrix
-        return rounding_error(self.s, self._noise(matrix.working_dtype), matrix.shape, matrix.working_dtype)
+        shape, dtype = self.problem.matrix.shape, self.problem.matrix.working_dtype
+        returning = epsilon(self._stored) / 2 if dtype != self._stored else 0
+        return rounding_error(self.s, self._noise(dtype), shape, dtype) + returning
 
     @property
     def errors(self) -> Array:
@@ -71,9 +69,10 @@ class Solution:
         """Return ``‖A − UΣVᴴ‖_F / ‖A‖_F``."""
         total, s = self.problem.total, self.factors.s
         residual = total - self.s @ self.s
+        is_cancelled = residual < 300 * epsilon(self.problem.matrix.working_dtype) * total
         if self.measured_tail is not None:
             residual = self.measured_tail + (s[len(self.s) :] ** 2).sum()
-        elif self.witness is not None and residual < 300 * epsilon(self.problem.matrix.working_dtype) * total:
+        elif self.witness is not None and is_cancelled:
             V = orthonormalize(self.factors.V[:, : len(self.s)])
             residual = np.linalg.norm(self.witness - self.witness @ V @ adjoint(V)) ** 2
         return float(np.sqrt(max(residual, 0) / total)) if total else 0.0
@@ -83,7 +82,14 @@ class Solution:
         slack = 10 * epsilon(self.problem.matrix.working_dtype)
         return ((self.problem.request.energy or 1) - slack) * self.problem.total
 
+    @property
+    def _stored(self) -> DType:
+        return working_dtype(self.problem.matrix.source.dtype)
+
+    @property
+    def _largest(self) -> float:
+        return float(self.factors.s.max(initial=0))
+
     def _noise(self, dtype: DType) -> float:
-        return noise_level(
-            self.factors.s.max(initial=0), self.problem.total, self.problem.matrix.shape, dtype
-        )
+        problem = self.problem
+        return noise_level(self._largest, problem.total, problem.matrix.shape, dtype) + problem.centring_noise
