@@ -29,6 +29,8 @@ def open_input(given: dict[str, Any]) -> Matrix:
         storage_options=given["storage_options"],
         **take(given, "key", "row_dims", "strict"),
     )
+    if given.pop("transpose"):
+        whole = matrix = matrix.T
     if choices := given.pop("rows", ()):
         matrix = matrix.select(rows=_chosen(whole, choices, "--rows"))
     if (total := given.pop("normalize", None)) is not None:
@@ -122,10 +124,15 @@ def _in_order(paths: list[str]) -> list[str]:
     """Undo a shell's alphabetical expansion of ``step*``, which puts step10 before step2."""
     # Most locales ignore case and punctuation.
     alphabets = (str, str.casefold, lambda path: re.sub(r"[\W_]", "", path).casefold())
-    is_series = len({re.sub(r"\d+", "", path) for path in paths}) < len(paths)
-    if not is_series or not any(paths == sorted(paths, key=key) for key in alphabets):
+    if not any(paths == sorted(paths, key=key) for key in alphabets):
         return paths
-    ordered = [paths[number] for number in natural_order(paths)]
+    series: dict[str, list[int]] = {}
+    for place, path in enumerate(paths):
+        series.setdefault(re.sub(r"\d+", "0", path), []).append(place)
+    ordered = paths.copy()
+    for places in (places for places in series.values() if len(places) > 1):
+        for place, number in zip(places, natural_order([paths[place] for place in places]), strict=True):
+            ordered[place] = paths[places[number]]
     if moved := [(due, path) for due, path in zip(ordered, paths, strict=True) if due != path]:
         note(
             "Stacking the files by their numbers, with {} before {}. --keep-order keeps the order given.".format(

@@ -65,6 +65,7 @@ opening = together(
         callback=_row_dims,
         help="The axes that are rows: a count, or names such as time,member. With 0, each file is one row.",
     ),
+    click.option("--transpose", is_flag=True, help="Swap rows and columns first, as for genes by cells."),
     click.option("--keep-order", is_flag=True, help="Stack step10 before step2, if they are given so."),
     click.option("--strict", is_flag=True, help="Refuse absent chunks, which otherwise mean the fill value."),
 )

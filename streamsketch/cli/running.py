@@ -10,6 +10,7 @@ import click
 
 from streamsketch.cli.options import take
 from streamsketch.cli.terminal import note, show, show_json
+from streamsketch.cli.wording import in_options
 from streamsketch.core.errors import InputError, require
 from streamsketch.core.matrix import Matrix
 from streamsketch.engine.options import default_threads, whole_number
@@ -38,6 +39,8 @@ def report(
     if given["as_json"]:
         show_json({**facts, "input": name, "out": out})
     else:
+        if "absent chunks" in lines:
+            lines = {**lines, "absent chunks": in_options(str(lines["absent chunks"]), ["--strict"])}
         show(title, {"input": name, **lines, **({"saved to": out} if out else {})})
 
 

@@ -3,6 +3,7 @@
 import anndata
 import numpy as np
 import pytest
+import scipy.io
 from numpy.testing import assert_allclose
 
 import streamsketch as ss
@@ -72,6 +73,18 @@ def test_snapshots(shell):
     assert_allclose(ss.load("kept.zarr").U, U[sorted(range(12), key=str)], atol=1e-12)
     shell.run("svd --row-dims 0 -k 2 -o backwards.zarr", *(f"step{11 - step}.npy" for step in range(12)))
     assert_allclose(ss.load("backwards.zarr").U, U[::-1], atol=1e-12)
+
+
+def test_genes_by_cells(shell):
+    counts = cells().X
+    scipy.io.mmwrite("matrix.mtx", counts.T)
+    shell.text("pca matrix.mtx --transpose --normalize 1e4 --log1p -k 2 -o m.zarr")
+    result = ss.load("m.zarr")
+    assert_allclose(
+        result.singular_values, lapack_values(logged(counts.toarray()), centred=True)[:2], rtol=1e-4
+    )
+    shell.text("transform m.zarr matrix.mtx --transpose -o t.zarr")
+    assert_allclose(ss.load("t.zarr"), result.scores, atol=1e-6)
 
 
 def test_times_with_decimals_are_not_put_in_a_wrong_order(shell):
