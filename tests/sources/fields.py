@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 import xarray as xr
+import zarr
 
 from tests.sources.reading import numbers
 
@@ -32,3 +33,11 @@ def cells(count=40, genes=12):
     var = pd.DataFrame({"variable": np.arange(genes) % 5 < 2}, [f"gene{i}" for i in range(genes)])
     layers = {"by_gene": scipy.sparse.csc_matrix(counts), "dense": counts}
     return anndata.AnnData(scipy.sparse.csr_matrix(counts), obs, var, layers=layers)
+
+
+def write_zarr(adata, path, zarr_format):
+    # Before 0.14, anndata had a setting of its own.
+    own = {"zarr_write_format": zarr_format} if hasattr(anndata.settings, "zarr_write_format") else {}
+    with zarr.config.set({"default_zarr_format": zarr_format}), anndata.settings.override(**own):
+        adata.write_zarr(path)
+    assert zarr.open_group(path, mode="r").metadata.zarr_format == zarr_format

@@ -9,7 +9,7 @@ import scipy.sparse
 from streamsketch import InputError
 from streamsketch.sources.annotations import annotation
 from streamsketch.sources.opening import list_arrays, open_matrix
-from tests.sources.fields import cells
+from tests.sources.fields import cells, write_zarr
 from tests.sources.reading import assert_reads
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -21,8 +21,7 @@ def stored(adata, form):
     if form == "memory":
         return adata
     if form.startswith("zarr"):
-        with anndata.settings.override(zarr_write_format=int(form[-1])):
-            adata.write_zarr("a.zarr")
+        write_zarr(adata, "a.zarr", int(form[-1]))
         return "a.zarr"
     adata.write_h5ad("a.h5ad", compression="gzip")
     return anndata.read_h5ad("a.h5ad", backed="r") if form == "backed" else "a.h5ad"

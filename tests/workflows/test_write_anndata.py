@@ -11,7 +11,7 @@ import zarr
 
 import streamsketch as ss
 from streamsketch.storage.transaction import _PendingFile
-from tests.sources.fields import cells
+from tests.sources.fields import cells, write_zarr
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:(zarr|anndata)", "ignore:.*names are not unique")
 
@@ -23,8 +23,7 @@ def write(adata, name):
     if name.endswith(".h5ad"):
         adata.write_h5ad(name)
     else:
-        with anndata.settings.override(zarr_write_format=int(name[1])):
-            adata.write_zarr(name)
+        write_zarr(adata, name, int(name[1]))
     return name
 
 
