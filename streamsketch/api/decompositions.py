@@ -128,7 +128,7 @@ def plan(
     source: Any,
     rank: int | None = None,
     *,
-    of: Literal["svd", "pca", "nystrom"] = "svd",
+    of: Literal["svd", "pca", "nystrom"] | None = None,
     scale: bool = False,
     whiten: bool = False,
     groups: Any = None,
@@ -140,7 +140,12 @@ def plan(
     compute_u: bool = True,
     **options: Unpack[Tuning],
 ) -> Plan:
-    """Return what ``svd``, or the function that ``of`` names, would do with these arguments. Reads no data."""
+    """Return what the function that ``of`` names would do with these arguments. Reads no data.
+
+    By default that is ``svd``, or ``pca`` given ``scale``, ``whiten`` or ``groups``.
+    """
+    needs_pca = scale or whiten or groups is not None
+    of = of or ("pca" if needs_pca else "svd")
     session, choices = _open(source, passes, method, options)
     if session.single_pass:
         raise InputError(
@@ -148,7 +153,7 @@ def plan(
         )
     if of == "nystrom":
         return plan_for(session, _psd_request(session, choices, rank, tol), replace(choices, method="psd"))
-    if of != "pca" and (of != "svd" or scale or whiten or groups is not None):
+    if of != "pca" and (of != "svd" or needs_pca):
         raise InputError('of must be "svd", "pca" or "nystrom"; scale, whiten and groups need of="pca".')
     codes = None if groups is None else group_labels(groups, session.matrix.row_side)[1]
     treatment = Treatment(of == "pca", scale, codes, missing)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from streamsketch.core.sizes import parse_size
 OPENING = ("key", "row_dims", "strict", "storage_options")  # the options that `open_matrix` takes
 CHECKPOINT_SECONDS = 60.0
 
+Out: TypeAlias = str | os.PathLike[str] | None
 
-class Options(TypedDict, total=False):
+
+class OptionsBesideOut(TypedDict, total=False):
     key: str | None
     row_dims: int | str | Sequence[str] | None
     strict: bool
@@ -25,11 +27,14 @@ class Options(TypedDict, total=False):
     threads: int | None
     client: Any
     seed: int | np.random.Generator
-    out: str | os.PathLike[str] | None
     overwrite: bool
     checkpoint: str | os.PathLike[str] | None
     checkpoint_interval: float
     progress: bool | None
+
+
+class Options(OptionsBesideOut, total=False):
+    out: Out
 
 
 def check_names(options: Options) -> None:

@@ -126,7 +126,7 @@ class Decomposition(Stored):
         }
         if self.report.missing_chunks:
             facts["absent chunks"] = (
-                f"{self.report.missing_chunks}, read as the fill value (strict refuses them)"
+                f"{self.report.missing_chunks}, read as the fill value (strict=True refuses them)"
             )
         if self.report.masked_columns:
             facts["masked columns"] = f"{self.report.masked_columns}, left out for missing values"

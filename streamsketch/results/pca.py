@@ -11,7 +11,7 @@ from streamsketch.core.matrix import Matrix
 from streamsketch.core.product import ProductSource
 from streamsketch.core.steps import Standardize, Weight
 from streamsketch.core.vectors import group_labels
-from streamsketch.engine.options import Options
+from streamsketch.engine.options import Options, OptionsBesideOut, Out
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array, working_dtype
 from streamsketch.results.applying import chosen_rows, expand, project
@@ -60,12 +60,14 @@ class PCAResult(Decomposition):
     def explained_variance_ratio(self) -> Array:
         return self.explained_variance / (self.total_variance or 1)
 
-    def transform(self, source: Any, *, groups: Any = None, **options: Unpack[Options]) -> Any:
+    def transform(
+        self, source: Any, out: Out = None, *, groups: Any = None, **options: Unpack[OptionsBesideOut]
+    ) -> Any:
         """Return the scores of new rows, after the preprocessing that the fitted data had. One pass.
 
         If the fit had ``groups``, give each new row's label too.
         """
-        with Session(source, options, also_reads=paths_of(self.components)) as session:
+        with Session(source, {**options, "out": out}, also_reads=paths_of(self.components)) as session:
             matrix = session.matrix
             is_fitted_data = self.groups is not None and self.recipe.came_from(matrix)
             step = replace(self._treatment, groups=self._codes(groups, matrix.row_side, is_fitted_data))
@@ -73,7 +75,9 @@ class PCAResult(Decomposition):
             weights = np.divide(1, deviations, out=np.zeros_like(deviations), where=deviations > 0)
             return project(session, self.recipe, step, self.components, weights)
 
-    def inverse_transform(self, scores: Any, *, groups: Any = None, **options: Unpack[Options]) -> Any:
+    def inverse_transform(
+        self, scores: Any, out: Out = None, *, groups: Any = None, **options: Unpack[OptionsBesideOut]
+    ) -> Any:
         """Return the rows that have these scores, with the scale and the mean put back."""
         scores = scores if isinstance(scores, StoredArray) else np.asarray(scores)
         rank = len(self.singular_values)
@@ -82,14 +86,16 @@ class PCAResult(Decomposition):
                 f"scores must be rows of {rank} numbers, not {scores.dtype} of shape {scores.shape}."
             )
         return self._expand(
-            scores, self._codes(groups, Side(scores.shape[:1]), scores is self.scores), options
+            scores,
+            self._codes(groups, Side(scores.shape[:1]), scores is self.scores),
+            {**options, "out": out},
         )
 
-    def reconstruct(self, rows: Any = None, **options: Unpack[Options]) -> Any:
+    def reconstruct(self, rows: Any = None, out: Out = None, **options: Unpack[OptionsBesideOut]) -> Any:
         """Return the approximation of the fitted rows, or of some (a slice, a mask or indices)."""
         scores, indices = chosen_rows(self.scores, rows, self.rows, "scores")
         codes = self._treatment.groups
-        return self._expand(scores, None if codes is None else codes[indices], options)
+        return self._expand(scores, None if codes is None else codes[indices], {**options, "out": out})
 
     def to_xarray(self) -> "xarray.Dataset":
         """Return the components and the scores on the input's own dimensions and coordinates."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamsketch.core.matrix import Matrix
 from streamsketch.core.product import ProductSource
-from streamsketch.engine.options import Options
+from streamsketch.engine.options import OptionsBesideOut, Out
 from streamsketch.engine.session import Session
 from streamsketch.linalg.arrays import Array
 from streamsketch.results.applying import chosen_rows, expand, project
@@ -35,12 +35,12 @@ class SVDResult(Decomposition):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.factors)
 
-    def transform(self, source: Any, **options: Unpack[Options]) -> Any:
+    def transform(self, source: Any, out: Out = None, **options: Unpack[OptionsBesideOut]) -> Any:
         """Return ``source @ Vtᴴ``, after the preprocessing that the fitted data had. One pass."""
-        with Session(source, options, also_reads=paths_of(self.Vt)) as session:
+        with Session(source, {**options, "out": out}, also_reads=paths_of(self.Vt)) as session:
             return project(session, self.recipe, self.recipe.treatment, self.Vt, np.ones(len(self.s)))
 
-    def reconstruct(self, rows: Any = None, **options: Unpack[Options]) -> Any:
+    def reconstruct(self, rows: Any = None, out: Out = None, **options: Unpack[OptionsBesideOut]) -> Any:
         """Return ``U diag(s) Vt``, or some of its rows (a slice, a mask or indices)."""
         left, _ = chosen_rows(self.U, rows, self.rows, "U")
-        return expand(Matrix(ProductSource(left, self.Vt, self.Vt.dtype, self.s)), options)
+        return expand(Matrix(ProductSource(left, self.Vt, self.Vt.dtype, self.s)), {**options, "out": out})

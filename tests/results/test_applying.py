@@ -271,3 +271,16 @@ def test_rows_on_disk_never_read_those_that_replaced_them(tmp_path):
     ss.svd(prescribed(50, 30, 2 * S), 3).reconstruct(**options)
     with pytest.raises(ss.InputError, match="another result"):
         rows[0]
+
+
+@pytest.mark.parametrize("function", [ss.svd, ss.pca])
+def test_out_is_the_second_argument(tmp_path, function):
+    result = function(A := prescribed(50, 30, S), 3)
+    for method, first in ((result.transform, A), (result.reconstruct, slice(3))):
+        method(first, tmp_path / "out.h5", overwrite=True)
+        np.testing.assert_allclose(ss.load(tmp_path / "out.h5"), method(first))
+
+
+def test_an_option_of_pca_plans_a_pca():
+    A = prescribed(50, 30, S)
+    assert ss.plan(A, 3, scale=True) == ss.plan(A, 3, of="pca", scale=True)
