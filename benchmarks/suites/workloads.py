@@ -9,6 +9,7 @@ from benchmarks.inputs.dense import Synthetic
 from benchmarks.inputs.fields import Climate, Counts
 from benchmarks.job import Job
 from benchmarks.results import OURS
+from streamsketch.api.decompositions import TOL
 
 ZARR = Job("polydecay, Zarr, rank 40, 1 GiB, error 1e-3", POLYDECAY_ZARR, 40, tol=1e-3, repeat_seconds=6)
 HDF5 = Job("polydecay, HDF5, rank 40, 1 GiB, error 1e-3", POLYDECAY_HDF5, 40, tol=1e-3, repeat_seconds=6)
@@ -17,9 +18,10 @@ DEFAULTS = Job("polydecay, Zarr, rank 40, 1 GiB, defaults", POLYDECAY_ZARR, 40, 
 
 def headline(bench: Bench) -> None:
     for job in bench.jobs(ZARR, HDF5, Job("polydecay, Zarr, rank 200, 1 GiB", POLYDECAY_ZARR, 200)):
-        bench.ours(job, ours.api)
+        bench.ours(job, ours.api, tol=TOL)  # the true error must still be within the job's
         bench.tuned_peer(job)
         if job.rank == 40:
+            bench.ours(job, ours.api, f"{OURS}, tol=1e-3")
             bench.peer(job, peers.randomized_svd, "load, then scikit-learn")
     for job in bench.jobs(DEFAULTS):
         bench.ours(job, ours.api)
