@@ -30,6 +30,7 @@ class Statistics:
     drift: Array | None = None  # (groups, n): the means, less the shift that this pass subtracted
     surveyed: float = 0  # the squared norm of the blocks that later accumulators were handed
     filled: bool = False  # whether scattered NaN were read as that shift, not as the mean
+    misfilled: float = 0  # the squared norm of the difference, once treated
 
 
 class Survey(Accumulator):
@@ -210,15 +211,17 @@ class Survey(Accumulator):
         drift = sums / np.maximum(valid, 1)
         masked = holes.sum(axis=0) > 0 if treatment.missing == "drop" else valid.sum(axis=0) == 0
         filled = bool(holes[:, ~masked].any())
+        gaps = (holes * np.abs(drift) ** 2).sum(axis=0)
         if not treatment.centre:
-            total = (squares + holes[0] * np.abs(drift[0]) ** 2)[~masked].sum()
-            return Statistics(rows, total, masked, Standardize(None, ~masked, fill=drift[0]), filled=filled)
+            total, step = (squares + gaps)[~masked].sum(), Standardize(None, ~masked, fill=drift[0])
+            return Statistics(rows, total, masked, step, filled=filled, misfilled=gaps[~masked].sum())
         spread = squares - (valid * np.abs(drift) ** 2).sum(axis=0)
         varies = ~masked & (spread > CONSTANT_COLUMN * squares)
         scale = np.sqrt(np.where(varies, spread / max(rows - 1, 1), 1)) if treatment.scale else None
         weights = varies / (1 if scale is None else scale)
         step = Standardize(drift + shift, weights, treatment.groups)
-        return Statistics(rows, float(spread @ weights**2), masked, step, scale, drift, filled=filled)
+        total, misfilled = float(spread @ weights**2), float(gaps @ weights**2)
+        return Statistics(rows, total, masked, step, scale, drift, filled=filled, misfilled=misfilled)
 
 
 def _finite_means(block: Block, rows: Array, columns: Array) -> tuple[Array, Array]:

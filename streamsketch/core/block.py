@@ -104,8 +104,8 @@ class Block:
             product: Array = (X.conj().T @ X).toarray()
             return product
         if not self.sparse and dtype == self.dtype:
-            product = adjoint(self.data) @ self.data
-            return product
+            whole: Array = adjoint(self.data) @ self.data
+            return whole
         product = np.zeros((columns, columns), dtype)
         for _, X in self.dense_slabs(dtype):
             product += adjoint(X) @ X

@@ -13,9 +13,11 @@ from streamsketch.core.panel import Panel, Piece
 from streamsketch.core.positions import compact
 from streamsketch.core.product import ProductSource
 from streamsketch.core.steps import Weight
-from streamsketch.linalg.arrays import Array, DType, adjoint, working_dtype
+from streamsketch.linalg.arrays import Array, DType, adjoint, epsilon, working_dtype
 from streamsketch.linalg.bases import complement, orthonormalize
 from streamsketch.methods.solution import Solution
+
+TIE_EPSILONS = 100
 
 
 @dataclass(frozen=True)
@@ -37,25 +39,52 @@ def assemble(
         )
     weights = np.ones(rank) if left_weights is None else left_weights
     found = solution.factors.V[:, : len(solution.s)]
-    if not problem.settings.transposed:
-        V = completed(found, rank, _first_valid(masked, rank)).astype(dtype, copy=False)
-        phases = phases_of(largest_entries(V))
-        Vt = np.ascontiguousarray(adjoint(V * phases))
-        Vt[:, masked] = np.nan
+    if problem.settings.transposed:
+        Vt, phases = _long_modes(job, solution, names.right, dtype)
         if not problem.request.compute_u:
             return None, Vt
-        Y, C = _long_factor(solution, np.arange(rank))
-        U = Matrix(ProductSource(Y, C * (phases * weights), dtype))
-        return _store(job, U, Y, names.left, ("row", "mode")), Vt
+        left = (completed(found, rank, np.arange(rank)) * phases).conj() * weights
+        return left.astype(dtype), Vt
+    Vt = np.ascontiguousarray(adjoint(completed(found, rank, _first_valid(masked, rank))), dtype)
+    phases = _fix_signs(Vt).conj()
+    Vt[:, masked] = np.nan
+    if not problem.request.compute_u:
+        return None, Vt
+    Y, C = _long_factor(solution, np.arange(rank))
+    U = Matrix(ProductSource(Y, C * (phases * weights), dtype))
+    return _store(job, U, Y, names.left, ("row", "mode")), Vt
+
+
+def _long_modes(job: Job, solution: Solution, name: str, dtype: DType) -> tuple[Any, Array]:
+    """Return Vt when it is the long factor, and the phases that its rows have been given."""
+    masked, rank = solution.problem.statistics.masked, solution.rank
     Y, C = _long_factor(solution, _first_valid(masked, rank))
-    phases = phases_of(job.scan(Matrix(ProductSource(Y, C, dtype)), Extremes(rank, dtype), held=Y.nbytes)[0])
+    unsigned = Matrix(ProductSource(Y, C, dtype))
+    if Y.in_memory:
+        Vt = job.gather(unsigned.T, Y.nbytes)
+        phases = _fix_signs(Vt)
+        Vt[:, masked] = np.nan
+        return Vt, phases
+    phases = phases_of(job.scan(unsigned, Extremes(rank, dtype), held=Y.nbytes)[0])
     modes = Matrix(ProductSource(Y, C * phases, dtype)).T
     if masked.any():
         modes = modes.then(Weight(np.where(masked, np.float16("nan"), np.float16(1))))
-    left = (completed(found, rank, np.arange(rank)) * phases).conj() * weights
-    return left.astype(dtype) if problem.request.compute_u else None, _store(
-        job, modes, Y, names.right, ("mode", "column")
-    )
+    return _store(job, modes, Y, name, ("mode", "column")), phases
+
+
+def _fix_signs(Vt: Array) -> Array:
+    """Make the largest entry of each row positive, in place, and return the phases that did so.
+
+    Of entries that tie to rounding, the first is made the largest, so that rounding chooses no sign.
+    """
+    phases = np.ones(len(Vt), Vt.dtype)
+    for index, row in enumerate(Vt):
+        sizes = np.abs(row)
+        first = np.argmax(sizes >= sizes.max() * (1 - TIE_EPSILONS * epsilon(Vt.dtype)))
+        phases[index] = phases_of(row[first])
+        row *= phases[index]
+        row[first] = np.abs(row).max()
+    return phases
 
 
 def completed(V: Array, rank: int, support: Array) -> Array:

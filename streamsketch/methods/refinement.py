@@ -105,9 +105,12 @@ class _Refinement:
         return float(solution.s[-1]) if len(solution.s) == wanted else solution.resolution
 
     def _prior_error(self, ritz: Factors) -> Array:
-        if self.problem.statistics.filled:  # the start was made before the gaps had their means
-            return np.ones(1)
-        return sketch_error(ritz.s, self.problem.outside(ritz.s), self.start.size, self.start.steps)
+        problem, start = self.problem, self.start
+        # The start was made before any gaps had their means, which may have turned it by this much.
+        turn = np.sqrt(problem.statistics.misfilled) / problem.unit / ritz.s
+        in_sketch = sketch_error(ritz.s, problem.outside(ritz.s), start.size, start.steps)
+        error: Array = np.minimum(in_sketch + turn**2, 1)
+        return error
 
     def _measured_error(self, ritz: Factors, nystrom: Factors, step: int) -> Array:
         before, after = self._values(ritz), self._values(nystrom)

@@ -93,3 +93,17 @@ def test_single_precision_values_do_not_claim_more_digits_than_they_have():
     with pytest.warns(ss.AccuracyWarning):
         result = ss.svd(A, 5, tol=1e-9)
     assert relative_error(result.s, lapack_values(A)) <= result.error.singular_values.min()
+
+
+@by_method
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("shape", [(200, 2), (3, 40)])
+def test_the_first_of_tied_entries_is_positive(method, dtype, shape):
+    rng, signs = np.random.default_rng(0), (-1) ** np.arange(shape[1])
+    for _ in range(5):
+        jitter = 1 + 3 * np.finfo(dtype).eps * rng.standard_normal(shape[1])
+        A = np.outer(rng.standard_normal(shape[0]), signs * jitter).astype(dtype)
+        U, s, Vt = ss.svd(A, 1, method=method)
+        assert np.abs(Vt[0]).argmax() == 0
+        np.testing.assert_allclose(Vt[0], signs / shape[1] ** 0.5, atol=1e-5)
+        np.testing.assert_allclose(U * s @ Vt, A, atol=1e-4)
