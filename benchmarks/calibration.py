@@ -84,9 +84,10 @@ def run(index: int, real: bool = True) -> dict:
         "call": call,
         "spectrum": spectrum,
         "passes": result.report.passes,
-        # The reference is itself rounded.
-        "true": max(errors.max() - 1e-15 * true[0] / true[-1], 1e-16),
+        "true": max(errors.max(), 1e-16),
         "estimate": result.error.singular_values.max(),
+        # The reference is itself rounded.
+        "covered": errors.max() <= result.error.singular_values.max() + 1e-15 * true[0] / true[-1],
         "converged": result.error.converged,
         "wrongly converged": result.error.converged and errors.max() > CALLS[call].get("tol", 1e-2),
     }
@@ -101,7 +102,7 @@ def summary(name: str, rows: list[dict]) -> str:
         len(rows),
         converged,
         wrong,
-        f"{np.mean(ratios >= 1):.1%}",
+        f"{np.mean([row['covered'] for row in rows]):.1%}",
         f"{np.median(ratios):.1f}",
         f"{passes:g}",
     )

@@ -22,7 +22,7 @@ def noise_level(largest: float, total: float, shape: tuple[int, int], dtype: DTy
 
 def rounding_error(s: Array, noise: float, shape: tuple[int, int], dtype: DType) -> Array:
     ratio = noise / np.maximum(s, np.finfo(np.float64).tiny + noise / 1e10)
-    error: Array = ratio**2 + 2 * ratio / np.sqrt(min(shape)) + 4 * epsilon(dtype) + 2e-15
+    error: Array = ratio**2 + 2 * ratio / np.sqrt(min(shape)) + 3 * epsilon(dtype) + 1e-15
     return error
 
 

@@ -74,7 +74,10 @@ class CSPResult(Optimum):
     kind = "max_2csp"
 
     def summary(self) -> tuple[str, dict[str, str]]:
-        facts = {"value": f"{self.value:.10g}", "true": str(np.count_nonzero(self.assignment))}
+        facts = {
+            "value": f"{self.value:.10g}",
+            "variables set to true": str(np.count_nonzero(self.assignment)),
+        }
         if self.estimate is not None:
             facts["estimated optimum"] = self._with_error(self.estimate)
         return f"Assignment of {len(self.assignment)} variables", facts | {"run": str(self.report)}

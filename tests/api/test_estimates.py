@@ -14,7 +14,7 @@ def test_estimates_cover_the_true_errors():
     ratios = np.array([row["estimate"] / row["true"] for row in rows])
     assert not [row for row in rows if row["wrongly converged"]]
     assert all(row["converged"] for row in rows if row["call"] in ("defaults", "sketch"))
-    assert np.mean(ratios >= 1) >= 0.95
+    assert np.mean([row["covered"] for row in rows]) >= 0.95
     assert np.median(ratios) < 10
 
 
