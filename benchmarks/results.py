@@ -3,7 +3,7 @@
 import json
 import platform
 import re
-from importlib.metadata import version
+from importlib.metadata import distributions
 from operator import itemgetter
 from pathlib import Path
 
@@ -48,5 +48,6 @@ def _machine() -> dict:
         "cores": CORES,
         "memory_gib": round(psutil.virtual_memory().total / 2**30),
         "blas": f"{blas['internal_api']} {blas['version']} ({blas.get('architecture')} kernels)",
-        "versions": {"Python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+        "versions": {"Python": platform.python_version()}
+        | {name: found.version for name in _LIBRARIES for found in distributions(name=name)},
     }

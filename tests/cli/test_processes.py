@@ -55,6 +55,7 @@ def test_an_interrupt_leaves_no_traceback_file_or_process(tmp_path, number, opti
                 said += (more := process.stderr.read1())
                 assert more, said
             children = psutil.Process(process.pid).children(recursive=True)
+            workers = [child for child in children if "resource_tracker" not in " ".join(child.cmdline())]
             os.killpg(process.pid, number)  # as a terminal does
             said += process.communicate(timeout=60)[1]
         finally:
@@ -63,10 +64,8 @@ def test_an_interrupt_leaves_no_traceback_file_or_process(tmp_path, number, opti
     assert b"Interrupted" in said
     assert b"Traceback" not in said
     assert os.listdir(tmp_path) == ["a.zarr"]
-    _, alive = psutil.wait_procs(children, timeout=0)
-    assert all(
-        "resource_tracker" in " ".join(p.cmdline()) for p in alive if p.status() != psutil.STATUS_ZOMBIE
-    )
+    _, alive = psutil.wait_procs(workers, timeout=5)  # one may still be on its way out
+    assert [worker for worker in alive if worker.status() != psutil.STATUS_ZOMBIE] == []
 
 
 def test_workers_listen_on_loopback_only_and_leave_the_environment_alone(shell, A, monkeypatch):
