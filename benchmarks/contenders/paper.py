@@ -27,7 +27,9 @@ class ExcessError:
     def __init__(self, A: np.ndarray, rank: int) -> None:
         from sklearn.utils.extmath import randomized_svd
 
-        _, s, Vt = randomized_svd(A, min(6 * rank + 20, *A.shape), n_iter=2, random_state=0)
+        # By default two steps are not normalised, which in float32 would lose σₖ₊₁ itself.
+        count = min(6 * rank + 20, *A.shape)
+        _, s, Vt = randomized_svd(A, count, n_iter=2, power_iteration_normalizer="LU", random_state=0)
         self._A, self._V, self._AV, self._best = A, Vt.T, A @ Vt.T, float(s[rank])
 
     def __call__(self, Q: np.ndarray, X: np.ndarray | None = None) -> float:
