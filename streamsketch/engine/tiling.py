@@ -100,10 +100,10 @@ class Tiler:
 
     def _pays(self, extents: tuple[int, ...], larger: tuple[int, ...], threads: int) -> bool:
         size = self._data_bytes(extents)
+        if isinstance(self.source, Panel):
+            return size < MiB // 4  # joining its pieces copies them
         if size < 2 * MiB:
             return True
-        if isinstance(self.source, Panel):
-            return False  # joining its pieces would copy them
         if size >= LARGEST_TILE or (threads > 1 and self._count(larger) < TILES_PER_THREAD * threads):
             return False
         target = 32 * MiB if self.source.remote else 0 if self.source.in_memory else 8 * MiB
