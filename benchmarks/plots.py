@@ -40,7 +40,7 @@ def headline(suites: dict[str, Jobs], path: Path) -> None:
         axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
         axes.tick_params(length=0, labelsize=9)
     figure.supxlabel("Time and peak memory. Shorter is faster; each panel has its own scale.", fontsize=9)
-    figure.savefig(path)
+    figure.savefig(path, bbox_inches="tight")
 
 
 def error_against_time(jobs: Jobs, path: Path) -> None:
@@ -54,7 +54,7 @@ def error_against_time(jobs: Jobs, path: Path) -> None:
         axes.axhline(TARGET_ERROR, color="grey", linestyle=":")
         axes.set(title=job, xlabel="seconds", ylabel="‖A − QQᵀA‖₂ / σₖ₊₁ − 1", xlim=0)
         axes.legend()
-    figure.savefig(path)
+    figure.savefig(path, bbox_inches="tight")
 
 
 def grid(comparisons: dict[str, tuple[dict, dict, dict]], path: Path) -> None:
@@ -70,7 +70,7 @@ def grid(comparisons: dict[str, tuple[dict, dict, dict]], path: Path) -> None:
     axes.tick_params(axis="y", labelsize=8)
     axes.grid(alpha=0.3)
     figure.legend(loc="outside upper right", ncols=3)
-    figure.savefig(path)
+    figure.savefig(path, bbox_inches="tight")
 
 
 def _caption(row: dict) -> str:
