@@ -26,7 +26,8 @@ def progress_bar(
     from tqdm import tqdm
 
     total = None if boxes is None else sum(int(box_bytes(source, box)) for box in boxes)
-    with tqdm(
-        desc=title, total=total, unit="B", unit_scale=True, delay=0 if wanted else 1, leave=bool(wanted)
-    ) as bar:
+    with tqdm(desc=title, total=total, unit="B", unit_scale=True, delay=1, leave=bool(wanted)) as bar:
+        if wanted:  # shown only now: Ctrl-C in answer to a half-made bar would print a traceback
+            bar.delay = 0
+            bar.refresh()
         yield lambda box: bar.update(int(box_bytes(source, box)))

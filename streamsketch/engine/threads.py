@@ -163,4 +163,6 @@ def _controller(modules_loaded: int) -> Any:
     import scipy.linalg  # noqa: F401 (brings a BLAS of its own, which must be limited too)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    # The search runs in ctypes callbacks, which on the main thread would swallow a Ctrl-C.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(ThreadpoolController).result()

@@ -31,7 +31,7 @@ def explained_failure(action: str) -> Iterator[None]:
         yield
     except StreamsketchError:
         raise
-    except (OSError, RuntimeError) as error:  # h5py reports a full disk as either
+    except (OSError, RuntimeError, SystemError) as error:  # h5py reports a full disk as any of these
         number = getattr(error, "errno", None)
         raise StreamsketchError(
             f"Could not {action}: {os.strerror(number) if number else error}. Check the free space and "
