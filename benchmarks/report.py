@@ -17,7 +17,7 @@ def write(saved: Path, folder: Path) -> None:
     """Print each table, and put it between ``<!-- NAME -->`` and ``<!-- /NAME -->`` in the page."""
     files = {name: content for name in SUITES if (content := results.read(saved / f"{name}.json"))}
     suites = {name: content["jobs"] for name, content in files.items()}
-    layouts = {"grid": _grid, "planner": _planner, "paper": _paper}
+    layouts = {"grid": _grid, "held-out": _grid, "planner": _planner, "paper": _paper}
     texts = {name: layouts.get(name, _general)(jobs) for name, jobs in suites.items()}
     texts["machine"] = "\n\n".join(sorted({_machine(content["machine"]) for content in files.values()}))
     texts["targets"] = _targets(suites)

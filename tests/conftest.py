@@ -40,3 +40,14 @@ def references_on_one_thread():
 
     with threadpool_limits(1, "blas"):
         yield
+
+
+@pytest.fixture
+def glancing(monkeypatch):
+    """Make the planner shorten the first pass wherever that applies, on small matrices too."""
+    from streamsketch.planning import planner
+
+    cost = planner.cost
+    monkeypatch.setattr("streamsketch.methods.glance.FEWEST_ENTRIES", 0)
+    monkeypatch.setattr(planner, "SMALL_GRAM_FLOPS", 0)
+    monkeypatch.setattr(planner, "cost", lambda r, s: cost(r, s) * (1e-6 if s.method == "glance" else 1))

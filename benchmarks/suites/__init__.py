@@ -13,6 +13,7 @@ SUITES = {
         papers.paper,
         papers.kernel,
         grid.grid,
+        grid.held_out,
         grid.faces,
         grid.planner,
         limits.start_up,

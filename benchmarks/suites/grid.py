@@ -4,12 +4,21 @@ from dataclasses import replace
 
 from benchmarks.bench import Bench
 from benchmarks.contenders import floor, functions, ours, peers
+from benchmarks.job import Job
 from benchmarks.results import OURS
-from benchmarks.suites.grid_jobs import DENSE, SPARSE
+from benchmarks.suites.grid_jobs import DENSE, HELD_OUT, SPARSE
 
 
 def grid(bench: Bench) -> None:
-    for job in bench.jobs(*DENSE, *SPARSE):
+    _beside_floor_and_peer(bench, *DENSE, *SPARSE)
+
+
+def held_out(bench: Bench) -> None:
+    _beside_floor_and_peer(bench, *HELD_OUT)
+
+
+def _beside_floor_and_peer(bench: Bench, *jobs: Job) -> None:
+    for job in bench.jobs(*jobs):
         row = bench.ours(job, ours.api)
         if "reads" in row:
             bench.series(job, floor.floor, passes=row["reads"])

@@ -1,5 +1,6 @@
 """A covering design: every shape, rank, chunking, codec, type, budget and cache state, in few rows."""
 
+from benchmarks.inputs.catalogue import PHOTOGRAPHS
 from benchmarks.inputs.dense import Synthetic
 from benchmarks.inputs.fields import Counts
 from benchmarks.job import Job
@@ -46,5 +47,19 @@ SPARSE = (
         Counts("counts-csr.h5ad", (50000, 10000), 0.06), 50, 512, centred=True),
     Job("80000 x 4000 CSC, h5ad, PCA, rank 5, 192 MiB",
         Counts("counts-csc.h5ad", (80000, 4000), 0.1, "csc"), 5, TIGHT, centred=True),
+)
+# Larger, and for reporting only: no constant in streamsketch is fitted to these.
+HELD_OUT = (
+    _job("held-tiles.zarr", (48000, 6000), "750 x 750", 50, 512, chunks=(750, 750), codec="zstd", decay=0.9),
+    _job("held-square.h5", (16000, 16000), "contiguous", 200, 512, cold=True, decay=1.2),
+    _job("held-columns.zarr", (7000, 40000), "by columns", 5, TIGHT, chunks=(7000, 250), codec="blosc",
+         decay=0.6),
+    _job("held-gzip.h5", (30000, 8000), "256 x 256", 50, GENEROUS, chunks=(256, 256), codec="gzip", decay=1.1),
+    _job("held-double.zarr", (24000, 5000), "sharded", 50, TIGHT, dtype="float64", chunks=(200, 1000),
+         shards=(2000, 5000), codec="zstd", decay=0.8),
+    _job("held-half.zarr", (70000, 4000), "by rows", 5, 512, dtype="float16", chunks=(500, 4000), codec="zstd",
+         decay=0.7),
+    _job("held-tall.h5", (2000000, 128), "by rows", 50, 1024, chunks=(8000, 128), codec="blosc", decay=0.6),
+    Job("6000 x 49152 uint8, HDF5, contiguous, crops of photographs, rank 50, 512 MiB", PHOTOGRAPHS, 50, 512),
 )
 # fmt: on

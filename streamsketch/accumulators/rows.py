@@ -45,7 +45,7 @@ class RowValues(PanelAccumulator):
 
 class Products(NamedTuple):
     Y: Panel | None
-    gram: Array | None  # YᴴY
+    gram: Array  # YᴴY, empty if it was not asked for
     H: Array | None  # AᴴY / unit
 
 
@@ -67,6 +67,7 @@ class Product(PanelAccumulator):
         state = {"gram": np.zeros((width, width), wide)} if self.gram else {}
         return state | ({"H": np.zeros(self.V.shape, wide, order="F")} if self.fused else {})
 
+    @np.errstate(over="ignore", invalid="ignore")  # a method that guesses the unit checks the norm
     def add(self, state: State, block: Block) -> None:
         Y = block.times(self.V[block.columns])
         if self.unit != 1:
@@ -80,10 +81,13 @@ class Product(PanelAccumulator):
         if self.shelf is not None:
             self.shelf.put(state, block, Y)
 
+    @np.errstate(over="ignore")
     def finish(self, state: State) -> Products:
         Y = None if self.shelf is None else self.shelf.panel(state, self.V.shape[1], self.V.dtype)
         return Products(
-            Y, state.get("gram"), _narrow(state["H"], self.unit, self.V.dtype) if self.fused else None
+            Y,
+            state.get("gram", np.zeros((0, 0))),
+            _narrow(state["H"], self.unit, self.V.dtype) if self.fused else None,
         )
 
     def state_bytes(self) -> int:

@@ -84,11 +84,11 @@ class Block:
         """Return ``block @ V``, where ``V`` has one row per column of the block."""
         if not self.sparse:
             return times_thin(self.data, V)
-        product = np.zeros((self.shape[0], V.shape[1]), self.dtype)
-        kernel = kernels.gather_lines if self.by_row else kernels.scatter_lines
-        kernel(*self._compressed(), np.ascontiguousarray(V, self.dtype), product)
+        from streamsketch.linalg.sparse_products import sparse_times
+
+        product = sparse_times(*self._compressed(), self.by_row, V, self.shape[0])
         if self.offset is not None:
-            product -= self.offset[0] @ (self.offset[1].T @ V)
+            product -= np.dot(V.T @ self.offset[1], self.offset[0].T).T
         return product
 
     def adjoint_times(self, Y: Array) -> Array:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
-from streamsketch.core.accumulator import Accumulator
+from streamsketch.core.accumulator import Accumulator, State
 from streamsketch.core.matrix import Matrix
 from streamsketch.core.panel import Shelf
 from streamsketch.linalg.arrays import Array
@@ -57,14 +57,14 @@ class Settings:
     sketch_size: int = 0  # l
     nonzeros: int = 0
     power_iterations: int | None = None
-    narrows: bool = False  # b may shrink once the sketch has shown the spectrum
+    narrows: bool = False  # b and the power steps may shrink once the sketch has shown the spectrum
     depth: int = 1  # blocks of b vectors that refinement may keep
     precise: bool = False  # the exact method resolves small values at the first attempt
     room: float = math.inf  # bytes for factors along the long side; more goes to disk
 
     @property
     def public_method(self) -> str:
-        return "sketch" if self.method in ("one-pass", "psd") else self.method
+        return "sketch" if self.method in ("glance", "one-pass", "psd") else self.method
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,28 @@ class Phase:
     held: float = 0  # bytes alive beside the accumulators'
 
 
+@dataclass(frozen=True)
+class Part:
+    """Some of a pass: the spans ``rows``, which are whole chunks, added to the ``states`` of an earlier part."""
+
+    rows: tuple[slice, ...] = ()  # none stands for all
+    states: list[State] | None = None
+
+
+WHOLE_PASS = Part()
+
+
 class Job(Protocol):
     @property
     def passes_left(self) -> float: ...
 
     def scan(self, matrix: Matrix, *accumulators: Accumulator, held: float = 0) -> list[Any]:
         """Make one pass and return each accumulator's result. ``held`` bytes are not the pass's to use."""
+
+    def fold(
+        self, matrix: Matrix, *accumulators: Accumulator, held: float = 0, part: Part = WHOLE_PASS
+    ) -> list[State]:
+        """Make a pass or a part of one, and return the states unfinished."""
 
     def key(self, name: str) -> int:
         """Return the key of a named stream of random numbers."""

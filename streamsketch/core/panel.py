@@ -138,6 +138,10 @@ class Panel(Source, Reader):
         ]
         return Panel(self.pieces + moved, width + other.shape[1], self.dtype)
 
+    def less(self, row: Array) -> "Panel":
+        """Subtract ``row`` from every row of a panel whose pieces are in memory and do not overlap."""
+        return Panel([replace(p, values=p.values - row) for p in self.pieces], self.shape[1], self.dtype)
+
     def __getitem__(self, index: Positions | Box) -> Array:
         if isinstance(index, tuple):
             return self[slice(*index[0].indices(self.shape[0])[:2])][(slice(None), *index[1:])]

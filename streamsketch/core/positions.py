@@ -1,6 +1,7 @@
 """Global positions of a block's rows or columns."""
 
 import math
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -37,6 +38,12 @@ def part(positions: Positions, local: slice) -> Positions:
     if isinstance(positions, slice):
         return slice(positions.start + local.start, positions.start + local.stop)
     return compact(positions[local])
+
+
+def gaps(spans: Sequence[slice], length: int) -> tuple[slice, ...]:
+    """Return the parts of ``range(length)`` that the ordered ``spans`` leave out."""
+    ends = zip([0, *(span.stop for span in spans)], [*(span.start for span in spans), length], strict=True)
+    return tuple(slice(start, stop) for start, stop in ends if start < stop)
 
 
 def flatten(sides: list[slice], shape: list[int]) -> Positions:

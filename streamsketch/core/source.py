@@ -4,6 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from streamsketch.core.labels import Labels
 from streamsketch.linalg.arrays import Array, DType, Sparse
 
@@ -60,6 +62,12 @@ class Source(ABC):
 
     def labels(self) -> Labels:
         return Labels()
+
+    def edges(self, axis: int) -> Array:
+        """Return where each chunk begins on an axis, and where the last one ends."""
+        length, chunk = self.shape[axis], self.chunks[axis]
+        starts = np.arange(0, length, chunk) if isinstance(chunk, int) else np.cumsum((0, *chunk[:-1]))
+        return np.unique(np.append(starts, length))
 
     def entries_in(self, extents: tuple[int, ...]) -> int:
         """Bound the stored entries in a box of whole chunks with at most these side lengths."""

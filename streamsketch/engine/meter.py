@@ -48,8 +48,8 @@ class Meter:
     def stop(self) -> None:
         self._stopped.set()
 
-    def count_pass(self, tally: Tally) -> None:
-        self.passes += 1
+    def count_pass(self, tally: Tally, is_new: bool = True) -> None:
+        self.passes += is_new
         self.bytes_read += tally.bytes_read
         self.missing_chunks = max(self.missing_chunks, tally.missing_chunks)
 

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from streamsketch.accumulators.outputs import Write
 from streamsketch.core.accumulator import Accumulator, State
 from streamsketch.core.errors import InputError
+from streamsketch.core.job import WHOLE_PASS, Part
 from streamsketch.core.matrix import Matrix
 from streamsketch.core.panel import Shelf
 from streamsketch.core.sizes import MiB
@@ -38,10 +39,16 @@ class Resources:
 
 
 class Scan:
-    def __init__(self, matrix: Matrix, accumulators: Sequence[Accumulator], resources: Resources) -> None:
-        self.source, self.resources = matrix.source, resources
+    def __init__(
+        self,
+        matrix: Matrix,
+        accumulators: Sequence[Accumulator],
+        resources: Resources,
+        part: Part = WHOLE_PASS,
+    ) -> None:
+        self.source, self.resources, self.rows = matrix.source, resources, part.rows
         self.tiler = Tiler(matrix, accumulators)
-        self.states = [State(accumulator.start()) for accumulator in accumulators]
+        self.states = part.states or [State(accumulator.start()) for accumulator in accumulators]
         # Every run hands on this much, however little it reads.
         self.state_bytes = sum(array.nbytes for state in self.states for array in state.values())
         self.declared_bytes = sum(accumulator.state_bytes() for accumulator in accumulators)
@@ -55,7 +62,7 @@ class Scan:
                 blocks = self.source.blocks(self.tiling.extents[0])
                 return self.states, fold(self.work, blocks, self.states, advance)
         done, tally = self._resume(resources.checkpoint) if resources.checkpoint else (0, Tally())
-        boxes, lead = self._first_band_first(self.tiler.boxes(self.tiling.extents))
+        boxes, lead = self._first_band_first(self.tiler.boxes(self.tiling.extents, self.rows))
         seconds_per_box = box_bytes(self.source, boxes[0]) / ASSUMED_RATE / self._workers() if boxes else 0
         stored_at = time.monotonic()
         with progress_bar(resources.progress, resources.title, self.source, boxes[done:]) as advance:

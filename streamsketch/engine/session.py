@@ -13,6 +13,7 @@ import numpy as np
 from streamsketch.accumulators.outputs import Gather, Write
 from streamsketch.core.accumulator import Accumulator, State
 from streamsketch.core.errors import BudgetError, InputError
+from streamsketch.core.job import WHOLE_PASS, Part
 from streamsketch.core.matrix import Matrix
 from streamsketch.core.panel import Shelf
 from streamsketch.core.sizes import format_size, quoted_size
@@ -123,9 +124,10 @@ class Session:
         states = self.fold(matrix, *accumulators, held=held)
         return [accumulator.finish(state) for accumulator, state in zip(accumulators, states, strict=True)]
 
-    def fold(self, matrix: Matrix, *accumulators: Accumulator, held: float = 0) -> list[State]:
-        """Make a pass, and return the states unfinished."""
-        is_data = matrix.source is self.source
+    def fold(
+        self, matrix: Matrix, *accumulators: Accumulator, held: float = 0, part: Part = WHOLE_PASS
+    ) -> list[State]:
+        is_data, is_new = matrix.source is self.source, part.states is None
         if is_data:
             self._require_room(matrix, *accumulators, held=held)
             self.resume({})
@@ -137,13 +139,13 @@ class Session:
             checkpoint=self.checkpoint if is_data else None,
             interval=self._interval,
             fingerprint=self.fingerprint if is_data else None,
-            title=f"pass {self.meter.passes + 1}" if is_data else "factors",
+            title=f"pass {self.meter.passes + is_new}" if is_data else "factors",
             progress=self.options.get("progress") if is_data or not matrix.source.in_memory else False,
         )
         with explained_full_disk():
-            states, tally = Scan(matrix, accumulators, resources).run()
+            states, tally = Scan(matrix, accumulators, resources, part).run()
         if is_data:
-            self.meter.count_pass(tally)
+            self.meter.count_pass(tally, is_new)
         self.meter.sample(sum(array.nbytes for state in states for array in state.values()))
         return states
 

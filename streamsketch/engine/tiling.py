@@ -72,10 +72,10 @@ class Tiler:
             extents = best
         return Tiling(extents, min(concurrency, self._count(extents)), self._block_bytes(extents))
 
-    def boxes(self, extents: tuple[int, ...]) -> list[Box]:
-        """Return the boxes that hold selected entries, in the order of storage."""
+    def boxes(self, extents: tuple[int, ...], rows: Sequence[slice] = ()) -> list[Box]:
+        """Return the boxes that hold selected entries, in the order of storage: all, or those of ``rows``."""
         order = self._fastest_first()[::-1]
-        grid = itertools.product(*(self._sides(axis, extents[axis]) for axis in order))
+        grid = itertools.product(*(self._sides(axis, extents[axis], rows) for axis in order))
         boxes = [box[::-1] if self.source.column_major else box for box in grid]
         if self.mirrored:
             return [box for box in boxes if box[0].start >= box[1].start]
@@ -149,10 +149,13 @@ class Tiler:
         data = source.reader_bytes(extents) + copies * self._data_bytes(extents)
         return max(data + self._temporary_bytes(extents), 1)
 
-    def _sides(self, axis: int, extent: int) -> list[slice]:
+    def _sides(self, axis: int, extent: int, rows: Sequence[slice]) -> list[slice]:
         if axis in self.whole:
             return [self.whole[axis]]
-        edges = self._edges(axis)
+        edges = self.source.edges(axis)
+        if rows and axis in self.matrix.row_axes:
+            runs = np.searchsorted(edges, [(span.start, span.stop) for span in rows])
+            return [side for first, last in runs for side in _group(edges, extent, first, last)]
         sides = _group(edges, extent, 0, len(edges) - 1)
         needed = self._needed_chunks(axis, edges)
         if needed is not None:
@@ -162,16 +165,11 @@ class Tiler:
                 return [side for first, last in runs for side in _group(edges, extent, first, last)]
         return sides
 
-    def _edges(self, axis: int) -> Array:
-        length, chunk = self.lengths[axis], self.source.chunks[axis]
-        starts = np.arange(0, length, chunk) if isinstance(chunk, int) else np.cumsum((0, *chunk[:-1]))
-        return np.unique(np.append(starts, length))
-
     def _selected_span(self, axis: int) -> slice:
         """Return the chunks from the first to the last that hold selected columns."""
         if self.matrix.kept_columns is None:
             return slice(0, self.lengths[axis])
-        edges = self._edges(axis)
+        edges = self.source.edges(axis)
         needed = np.flatnonzero(np.asarray(self._needed_chunks(axis, edges)))
         return slice(int(edges[needed[0]]), int(edges[needed[-1] + 1]))
 

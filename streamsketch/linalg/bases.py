@@ -21,8 +21,8 @@ def combine(X: Array, coefficients: Array) -> Array:
     return combination
 
 
-def thin_qr(X: Array) -> tuple[Array, Array]:
-    """Return Q and R by Cholesky-QR, or by Householder reflections where that would be inexact."""
+def thin_qr(X: Array, slack: float = 4) -> tuple[Array, Array]:
+    """Return Q, orthonormal to ``slack`` roundings, and R: by Cholesky-QR, or by reflections where that fails."""
     Q, R = X, np.eye(X.shape[1])
     for _ in range(2):
         factor, inverse = gram_schmidt(inner(Q, Q), max(1e4 * epsilon(X.dtype) ** 2, 1e-10))
@@ -31,7 +31,7 @@ def thin_qr(X: Array) -> tuple[Array, Array]:
             signs = np.where(R.diagonal().real < 0, -1, 1).astype(X.dtype)
             return Q * signs, R * signs[:, None]
         Q, R = combine(Q, inverse), factor @ R
-        if np.linalg.norm(np.linalg.norm(factor, axis=0)[:, None] * inverse, axis=0).max(initial=0) < 4:
+        if np.linalg.norm(np.linalg.norm(factor, axis=0)[:, None] * inverse, axis=0).max(initial=0) < slack:
             break  # little cancelled, so a second round has nothing to mend
     return Q, R
 
@@ -42,8 +42,8 @@ def triangular_factor(X: Array) -> Array:
     return R if len(R) == X.shape[1] else np.asarray(np.linalg.qr(X, mode="r"), R.dtype)
 
 
-def orthonormalize(X: Array) -> Array:
-    return thin_qr(X)[0]
+def orthonormalize(X: Array, slack: float = 4) -> Array:
+    return thin_qr(X, slack)[0]
 
 
 def thin_svd(X: Array) -> tuple[Array, Array, Array]:

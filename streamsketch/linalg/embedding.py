@@ -49,3 +49,24 @@ class Embedding:
             cells = buckets * np.int64(group_count) + (0 if groups is None else groups[slab, None])
             sums += np.bincount(cells.ravel(), signs.ravel(), len(sums))
         return sums.reshape(self.size, group_count)
+
+
+@dataclass(frozen=True)
+class BandedEmbedding(Embedding):
+    """Gives each of some ``bands`` of rows its own share of the columns, so that their sketches can be compared."""
+
+    bands: tuple[slice, ...] = ()
+
+    def entries(self, indices: Array, dtype: DType) -> tuple[Array, Array]:
+        buckets, signs = super().entries(indices, dtype)
+        share = self.size // len(self.bands)
+        for number, band in enumerate(self.bands):
+            if (inside := (band.start <= indices) & (indices < band.stop)).any():
+                own = Embedding.of(band.stop - band.start, share, self.nonzeros, self.key)
+                own_buckets, own_signs = own.entries(indices[inside] - band.start, dtype)
+                if inside.all():
+                    return own_buckets + number * share, own_signs
+                signs[inside] = 0
+                buckets[inside, : own.nonzeros] = own_buckets + number * share
+                signs[inside, : own.nonzeros] = own_signs
+        return buckets, signs

@@ -150,34 +150,6 @@ def sketch_sparse(
 
 
 @compiled
-def gather_lines(data: Array, indices: Array, indptr: Array, V: Array, out: Array) -> None:
-    """Add to ``out[line]`` the rows of ``V`` that the line's entries weight: CSR times dense."""
-    for line in range(indptr.size - 1):
-        target, entry, stop = out[line], indptr[line], indptr[line + 1]
-        while entry + 4 <= stop:  # four at a time: the loads of `V` overlap, and `target` is stored once
-            a, b, c, d = data[entry], data[entry + 1], data[entry + 2], data[entry + 3]
-            p, q = np.uint64(indices[entry]), np.uint64(indices[entry + 1])
-            r, s = np.uint64(indices[entry + 2]), np.uint64(indices[entry + 3])
-            for j in range(target.size):
-                target[j] += a * V[p, j] + b * V[q, j] + c * V[r, j] + d * V[s, j]
-            entry += 4
-        for rest in range(entry, stop):
-            for j in range(target.size):
-                target[j] += data[rest] * V[indices[rest], j]
-
-
-@compiled
-def scatter_lines(data: Array, indices: Array, indptr: Array, V: Array, out: Array) -> None:
-    """Add ``V[line]``, weighted, to the rows of ``out`` that its entries name: CSC times dense."""
-    for line in range(indptr.size - 1):
-        row = V[line]
-        for entry in range(indptr[line], indptr[line + 1]):
-            target, value = np.uint64(indices[entry]), data[entry]
-            for j in range(row.size):
-                out[target, j] += value * row[j]
-
-
-@compiled
 def manhattan_distances(X: Array, Y: Array, out: Array) -> None:
     for first in range(0, Y.shape[0], 64):  # these rows of `Y` stay in cache while `X` goes by
         for i in range(X.shape[0]):

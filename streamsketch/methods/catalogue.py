@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 from streamsketch.core.job import Job, Phase, Request, Settings
-from streamsketch.methods import exact, one_pass, psd, sketched
+from streamsketch.methods import exact, glance, one_pass, psd, sketched
 from streamsketch.methods.solution import Solution
 
 SOLVERS: dict[str, Callable[[Job, Request, Settings], Solution]] = {
     "sketch": sketched.sketch_svd,
+    "glance": glance.glance_svd,
     "sample": sketched.sample_svd,
     "classic": sketched.classic_svd,
     "exact": exact.exact_svd,
@@ -16,6 +17,7 @@ SOLVERS: dict[str, Callable[[Job, Request, Settings], Solution]] = {
 
 PHASES: dict[str, Callable[[Request, Settings], list[Phase]]] = {
     "sketch": sketched.phases,
+    "glance": glance.phases,
     "sample": sketched.phases,
     "classic": sketched.phases,
     "exact": exact.phases,

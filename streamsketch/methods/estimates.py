@@ -12,6 +12,7 @@ from streamsketch.linalg.arrays import Array, DType, epsilon
 
 SAFETY = 1.4
 EDGE_RESIDUALS = 2.0
+LEVEL_SAFETY, LEAST_SHARE = 1.2, 0.25
 
 
 def noise_level(largest: float, total: float, shape: tuple[int, int], dtype: DType) -> float:
@@ -50,8 +51,8 @@ def sketch_error(s: Array, tail: float, size: float, steps: int) -> Array:
     # A direction with squared ratio x to this value costs (1 − x) x^(2q + 1), at worst at `ratio`.
     ratio = np.minimum(squares[-1] / squares, 1 - 1 / (2 * steps + 2))
     crowding = np.minimum(tail / np.arange(len(s), 0, -1) / squares[-1], 1e6)
-    unfinished = (1 - ratio) * ratio ** (2 * steps + 1) * crowding
-    error: Array = np.minimum(1.5 * floor + 3 * unfinished, 1)
+    left_over = (1 - ratio) * ratio ** (2 * steps + 1) * crowding
+    error: Array = np.minimum(1.5 * floor + 3 * left_over, 1)
     return error
 
 
@@ -62,19 +63,20 @@ def odds_outside(s: Array, tail: float, size: float, steps: int, later_steps: in
     """
     squares = np.maximum(s, 1e-150) ** 2
     last = min(squares[-1], tail)
-    odds: Array = _odds(squares, last, tail, len(s), size, steps) * (last / squares) ** (2 * later_steps)
-    return odds
-
-
-def _odds(square: Any, last: Any, tail: Any, width: Any, size: Any, steps: Any) -> Array:
-    """The sketch's noise, and what the power steps have left of the many directions below ``last``."""
-    crowding = np.minimum(tail / width / (last + 1e-300), 1e6)
-    odds: Array = tail / size / square + crowding * (last / square) ** (2 * steps + 1)
+    # The sketch's noise, and what the power steps have left of the many directions below the last.
+    crowding = min(tail / len(s) / (last + 1e-300), 1e6)
+    at_start = tail / size / squares + crowding * (last / squares) ** (2 * steps + 1)
+    odds: Array = at_start * (last / squares) ** (2 * later_steps)
     return odds
 
 
 def krylov_error(
-    before: Array, after: Array, tail: float, odds: Array | float = 0.0, reach: int = 0
+    before: Array,
+    after: Array,
+    tail: float,
+    odds: Array | float = 0.0,
+    reach: int = 0,
+    levels: Array | None = None,
 ) -> Array:
     """Return the error of the b values ``after`` a half step, given those ``before`` it.
 
@@ -82,14 +84,16 @@ def krylov_error(
     If the matrix reaches the square μ out there, the true square is an eigenvalue of a 2 × 2 matrix.
     ``tail`` is the squared norm outside the values, and ``odds`` are from ``odds_outside``.
     A Krylov step gives the number of vectors that it has worked on as ``reach``.
+    ``levels`` measure the mean square that each turn meets out there, so only that share of it can meet μ.
     """
     squares = np.maximum(after, 1e-150) ** 2
     gains = np.minimum(np.abs(1 - before**2 / squares), 1)
     # The last value marks where the outside begins, as nearly as a residual says.
     residuals = np.sqrt(_ahead(gains, 1) if reach else gains[-4:].mean())
-    edge = squares[reach - 1] * (1 + EDGE_RESIDUALS * residuals)
-    w, mu = SAFETY * gains, np.minimum(np.minimum(edge, tail), 1e3 * squares) / squares
-    excess = _excess(w, mu)
+    edge = squares[reach - 1] * (1 + (1 if 0 < reach < len(after) else EDGE_RESIDUALS) * residuals)
+    edge = np.minimum(edge, tail)
+    w, mu = SAFETY * gains, np.minimum(edge, 1e3 * squares) / squares
+    excess = _excess(w if levels is None else w * _share(_steadied(levels), edge), mu)
     # A direction that the sketch could not see has a random share of the basis, so a small residual.
     unseen = np.minimum(odds, 1) ** 2 * np.sqrt(w * tail / len(squares)) / np.sqrt(squares)
     # A later value's true size may put it ahead.
@@ -98,12 +102,28 @@ def krylov_error(
     return error
 
 
-def forecast(square: Any, last: Any, tail: Any, width: Any, size: Any, steps: Any) -> Array:
-    """Return what ``krylov_error`` is likely to say of a value after one step, given its square and the last."""
-    residual = np.sqrt(np.minimum(tail / size / last + 0.01, 0.25))
-    mu = last * (1 + EDGE_RESIDUALS * residual) / square
-    error: Array = _excess(1.25 * np.minimum(_odds(square, last, tail, width, size, steps), 1), mu) / 2
+def forecast(square: Any, last: Any, tail: Any, size: Any, last_powered: Any, steps: Any) -> Array:
+    """Return what ``krylov_error`` is likely to say of a value after one step with vectors from a sketch.
+
+    ``last`` is the square of the last vector that is used, and ``last_powered`` of the last that had the ``steps``.
+    """
+    edge = last * (1 + EDGE_RESIDUALS * np.sqrt(np.minimum(tail / size / last + 0.01, 0.25)))
+    noise = 1.1 * tail / size / square * _share(last / 2 + tail / size, edge)
+    unfinished = 2.5 * (last_powered / square) ** (2 * steps + 1)
+    error: Array = _excess(np.minimum(noise + unfinished, 1), edge / square) / 2
     return error
+
+
+def _share(level: Array, edge: Array) -> Array:
+    share: Array = np.clip(LEVEL_SAFETY * level / (edge + 1e-300), LEAST_SHARE, 1)
+    return share
+
+
+def _steadied(levels: Array) -> Array:
+    """Average the noise of a small witness over neighbouring values, but keep a level that stands out."""
+    around = np.nanmean(sliding_window_view(np.pad(levels, 5, constant_values=np.nan), 11), axis=1)
+    steadied: Array = np.maximum(around, levels / 2)
+    return steadied
 
 
 def _excess(w: Array, mu: Array) -> Array:

@@ -29,13 +29,21 @@ def needs_own_survey(request: Request, settings: Settings) -> bool:
 
 
 def survey_of(request: Request, settings: Settings) -> Survey:
-    in_place = request.treatment.reweights and settings.transposed and settings.fused
-    return Survey(request.matrix, request.treatment, settings.transposed, in_place)
+    treatment = request.treatment
+    is_needed_at_once = treatment.reweights or (treatment.centre and settings.method == "glance")
+    in_place = is_needed_at_once and settings.transposed and settings.fused
+    return Survey(request.matrix, treatment, settings.transposed, in_place)
 
 
 def witness_of(matrix: Matrix, key: int) -> LeftSketch:
     """Return a tiny sketch, which measures a residual too small to find by subtraction."""
     return LeftSketch(Embedding(WITNESS_ROWS, 1, key), matrix.shape[1], matrix.working_dtype)
+
+
+def unit_for(total: float) -> float:
+    """Return a power of two near the norm, if that is far enough from 1 for squares to overflow or vanish."""
+    exponent = math.frexp(math.sqrt(total))[1]
+    return 1.0 if -10 < exponent < 24 else 2.0**exponent
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +54,7 @@ class Problem:
     settings: Settings
     statistics: Statistics
     corrected: bool = False  # the first pass saw the fully treated matrix
+    guessed_unit: float | None = None  # if products were formed before the norm was known
 
     @property
     def matrix(self) -> Matrix:
@@ -55,9 +64,7 @@ class Problem:
 
     @property
     def unit(self) -> float:
-        """A power of two near the norm, if that is far enough from 1 for squares to overflow or vanish."""
-        exponent = math.frexp(math.sqrt(self.statistics.total))[1]
-        return 1.0 if -10 < exponent < 24 else 2.0**exponent
+        return self.guessed_unit or unit_for(self.statistics.total)
 
     @property
     def total(self) -> float:
@@ -86,7 +93,7 @@ class Problem:
 
     def correct_sketch(self, Z: Array, embedding: Embedding) -> Array:
         """Make, in place, the first pass's ``SᵀA`` that of ``matrix / unit``."""
-        if self._drift is None:
+        if self.drift is None:
             return self.correct_rows(Z, None)
         treatment = self.request.treatment
         return self.correct_rows(
@@ -95,7 +102,7 @@ class Problem:
 
     def correct_rows(self, Z: Array, shares: Array | None) -> Array:
         """Do so for any combinations of rows, each holding ``shares`` of the groups' means."""
-        step, drift = self._step, self._drift
+        step, drift = self._step, self.drift
         if step is not None and self.settings.transposed:
             self._centre_rows(Z)
         elif step is not None:
@@ -110,7 +117,7 @@ class Problem:
         return Z
 
     def correct_gram(self, gram: Array) -> Array:
-        step, drift = self._step, self._drift
+        step, drift = self._step, self.drift
         if step is not None and self.settings.transposed:
             self._centre_rows(gram)
             self._centre_rows(gram.T)
@@ -127,7 +134,8 @@ class Problem:
         return None if self.corrected else self.statistics.step
 
     @property
-    def _drift(self) -> Array | None:
+    def drift(self) -> Array | None:
+        """What the first pass left of each group's mean in the rows that it saw."""
         return None if self.corrected or self.settings.transposed else self.statistics.drift
 
     @property

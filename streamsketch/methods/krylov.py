@@ -71,12 +71,14 @@ class Krylov:
         self.clear()
         return V
 
-    def extend(self, V: Array, gram: Array, Y: Panel | None = None) -> None:
+    def extend(self, V: Array, Y: Panel | None, gram: Array, H: Array | None) -> None:
         """Add directions. Their products with the earlier Y follow from the earlier H."""
         cross = inner(self.H, V)
         self.G = np.block([[self.G, cross], [adjoint(cross), gram]])
         self.V = np.hstack([self.V, V]) if self.size else V
         self.Y = self.Y.beside(Y) if self.Y and Y else Y
+        if H is not None:
+            self.complete(H)
 
     def complete(self, H: Array) -> None:
         """Add the H of the latest directions."""
@@ -99,6 +101,14 @@ class Krylov:
     def nystrom(self, count: int) -> Factors:
         """Return the SVD of ``Q Qᴴ A`` with ``Q = orth(Y)``: half a power step further, for no more reading."""
         return nystrom(self.H, self.G, count, self._least_new, self._rounding, self.Y)
+
+    def residual_levels(self, factors: Factors, witness: Array) -> Array:
+        """Return ``‖A r‖² / ‖r‖²`` as a sketch of A has it, for the part r of each Nyström vector outside the basis."""
+        R = combine(self.V, self.G @ factors.C)
+        R -= factors.V
+        seen, whole = (np.einsum("ij,ij->j", X.conj(), X).real.astype(float) for X in (witness @ R, R))
+        levels: Array = seen / np.maximum(whole, 1e-300)
+        return levels
 
     def next_block(self, W: Array) -> Array:
         """Return what one more power step on the Ritz vectors ``V W`` adds to the basis."""

@@ -76,8 +76,7 @@ def psd_nystrom(job: Job, request: Request, settings: Settings) -> Eigenpairs:
     space, width = Krylov(n, V.dtype), V.shape[1]
     earlier = np.zeros(width)
     for step in range(MOST_STEPS):
-        space.extend(V, inner(V, H))
-        space.complete(H)
+        space.extend(V, None, inner(V, H), H)
         found = _approximate(problem, trace, space, width, dilution=0 if step else n / size)
         V = space.next_block(found.W[:, :width])
         # A basis that A maps into itself leaves nothing to find.

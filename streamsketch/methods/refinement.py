@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamsketch.accumulators.gram import Gram
-from streamsketch.accumulators.rows import BackProduct, Product
+from streamsketch.accumulators.rows import BackProduct, Product, Products
 from streamsketch.core.job import Job, Phase, Request, Settings
 from streamsketch.core.matrix import Matrix
 from streamsketch.core.panel import Panel, Shelf
@@ -27,6 +27,7 @@ class Start:
     witness: Array | None
     size: float  # of the sketch that gave V; infinite if it lost nothing
     steps: int  # power steps taken on it
+    products: Products | None = None  # of V, if a pass has formed them already
 
 
 def refine(job: Job, problem: Problem, start: Start, steps: int | None = None) -> Solution:
@@ -90,7 +91,12 @@ class _Refinement:
         job, space, fused = self.job, self.space, self.problem.settings.fused
         attempts = itertools.count(1)
         while True:
-            latest = _multiply(job, self.problem, space, job.pinned(V), back=fused)
+            products, self.start.products = self.start.products, None
+            V = V if products else job.pinned(V)
+            products = products or _multiply(job, self.problem, space, V, back=fused)
+            space.extend(V, *products)
+            latest = products.Y
+            del products
             ritz, W = space.ritz(self.width)
             self.is_blind = 3 * space.blind_spot() > self._least_wanted(ritz)
             has_passes = job.passes_left > (self.wants_nystrom and not fused)
@@ -117,7 +123,11 @@ class _Refinement:
         tail = self.problem.outside(after)
         # A Krylov step brings in at once a direction that a power step would only favour.
         odds = 0.0 if self.reach else odds_outside(after, tail, self.start.size, self.start.steps, step)
-        return krylov_error(before, after, tail, odds, self.reach)
+        witness = self.start.witness
+        levels = (
+            None if witness is None else _fitted(self.space.residual_levels(nystrom, witness), self.width)
+        )
+        return krylov_error(before, after, tail, odds, self.reach, levels)
 
     def _stops_halfway(self, solution: Solution, step: int) -> bool:
         if self.job.passes_left < 1 or step == self.steps:
@@ -153,9 +163,9 @@ def project(job: Job, solution: Solution) -> Solution:
     """Return ``solution`` with the left factor ``A V``. One pass."""
     if not len(solution.s):
         return solution
-    V = orthonormalize(solution.factors.V[:, : len(solution.s)])
+    V = job.pinned(orthonormalize(solution.factors.V[:, : len(solution.s)]))
     space = Krylov(len(V), V.dtype)
-    _multiply(job, solution.problem, space, job.pinned(V), back=False)
+    space.extend(V, *_multiply(job, solution.problem, space, V, back=False))
     ritz, _ = space.ritz(space.size)
     # Only these vectors are left, so `energy` must not choose again by the slightly changed values.
     problem, energy = solution.problem, solution.problem.request.energy
@@ -163,20 +173,22 @@ def project(job: Job, solution: Solution) -> Solution:
     return replace(solution, problem=replace(problem, request=request), factors=ritz)
 
 
-def _multiply(job: Job, problem: Problem, space: Krylov, V: Array, back: bool) -> Panel | None:
-    """Extend ``space`` by V, and return the new part of Y. One pass."""
-    request, settings, matrix = problem.request, problem.settings, problem.matrix
-    shelf = job.shelf(matrix.shape[0] * V[0].nbytes, settings.room) if _keeps_y(request, settings) else None
-    product = Product(V, shelf, problem.unit, gram=settings.fused, fused=back)
-    held = _held(problem, space)
-    Y, gram, H = job.scan(matrix, product, held=held)[0]
-    if gram is None:
+def product_of(job: Job, request: Request, settings: Settings, V: Array, unit: float, back: bool) -> Product:
+    size = oriented(request, settings).shape[0] * V[0].nbytes
+    shelf = job.shelf(size, settings.room) if _keeps_y(request, settings) else None
+    return Product(V, shelf, unit, gram=settings.fused, fused=back)
+
+
+def _multiply(job: Job, problem: Problem, space: Krylov, V: Array, back: bool) -> Products:
+    """Make one pass."""
+    product, held = (
+        product_of(job, problem.request, problem.settings, V, problem.unit, back),
+        _held(problem, space),
+    )
+    Y, gram, H = job.scan(problem.matrix, product, held=held)[0]
+    if not product.gram:
         gram = job.scan(Matrix(Y), Gram(V.shape[1], double(V.dtype)), held=held + Y.nbytes)[0]
-    space.extend(V, gram, Y)
-    if back:
-        space.complete(H)
-    panel: Panel | None = Y
-    return panel
+    return Products(Y, gram, H)
 
 
 def _lagging(solution: Solution, width: int) -> slice:

@@ -7,14 +7,12 @@ import numpy as np
 from streamsketch.accumulators.samples import Reservoirs
 from streamsketch.accumulators.sketches import LeftSketch
 from streamsketch.core.job import Job, Phase, Request, Settings
-from streamsketch.linalg.arrays import Array, epsilon, times_thin
+from streamsketch.linalg.arrays import Array, times_thin
 from streamsketch.linalg.bases import orthonormalize
 from streamsketch.linalg.embedding import Embedding
-from streamsketch.linalg.kernels import sum_of_squares
-from streamsketch.linalg.power import powered_row_space
 from streamsketch.linalg.randomness import gaussian
 from streamsketch.methods import refinement
-from streamsketch.methods.estimates import forecast, sketch_error
+from streamsketch.methods.estimates import sketch_error
 from streamsketch.methods.first_pass import (
     WITNESS_ROWS,
     Problem,
@@ -24,11 +22,10 @@ from streamsketch.methods.first_pass import (
     witness_of,
 )
 from streamsketch.methods.krylov import Factors
+from streamsketch.methods.powering import power
 from streamsketch.methods.refinement import Start, refine
 from streamsketch.methods.solution import Solution
 
-NARROWEST = 24  # a product with fewer vectors takes as long
-NARROWING_MARGIN = 10  # a few more vectors cost far less than another pass
 FEWEST_DRAWS = 20  # a row that is expected this often is all but never passed over
 
 
@@ -36,9 +33,8 @@ def sketch_svd(job: Job, request: Request, settings: Settings) -> Solution:
     """Power steps on ``Z = SᵀA`` in memory, then ``A V`` and ``AᴴA V``. Two passes, unless ``tol`` needs more."""
     sketch = _sketch(request, settings, job.key("left"))
     problem, (Z,) = first_pass(job, request, settings, sketch)
-    Z = problem.correct_sketch(Z, sketch.embedding)
-    witness = gaussian(job.key("witness"), (WITNESS_ROWS, len(Z)), Z.dtype) @ Z / WITNESS_ROWS**0.5
-    start, _ = _powered(job, problem, Z, witness, np.inf if sketch.embedding.lossless else len(Z))
+    size = np.inf if sketch.embedding.lossless else len(Z)
+    start = start_from(job, problem, problem.correct_sketch(Z, sketch.embedding), size)
     del Z
     return refine(job, problem, start)
 
@@ -75,14 +71,22 @@ def classic_svd(job: Job, request: Request, settings: Settings) -> Solution:
     return refine(job, problem, start, settings.power_iterations)
 
 
+def start_from(job: Job, problem: Problem, Z: Array, size: float) -> Start:
+    """Return the start from a corrected sketch, which is as noisy as one of ``size`` rows."""
+    return _powered(job, problem, Z, witness_from(job, Z), size)[0]
+
+
+def witness_from(job: Job, Z: Array) -> Array:
+    witness: Array = gaussian(job.key("witness"), (WITNESS_ROWS, len(Z)), Z.dtype) @ Z / WITNESS_ROWS**0.5
+    return witness
+
+
 def _powered(job: Job, problem: Problem, Z: Array, witness: Array, size: float) -> tuple[Start, Array]:
-    steps, width = problem.settings.power_iterations or 0, min(problem.settings.width, *Z.shape)
-    V, s = powered_row_space(Z, gaussian(job.key("start"), (len(Z), width), Z.dtype), steps)
-    if problem.settings.narrows:
-        width = _sufficient_width(problem.request, s, sum_of_squares(Z.ravel()), size, steps)
+    found = power(problem.request, problem.settings, Z, size, job.key("start"))
+    width = found.sufficient_width() if problem.settings.narrows else len(found.s)
     # Until the pass was over, gaps did not have their means, so the witness saw another matrix.
     kept = None if problem.statistics.filled else witness
-    return Start(np.ascontiguousarray(V[:, :width]), kept, size, steps), s[:width]
+    return Start(np.ascontiguousarray(found.V[:, :width]), kept, size, found.steps), found.s[:width]
 
 
 def _blurred(problem: Problem, start: Start, sample: Array, key: int) -> Start:
@@ -100,24 +104,6 @@ def _blurred(problem: Problem, start: Start, sample: Array, key: int) -> Start:
     if (step := problem.statistics.step) is not None and not problem.settings.transposed:
         V[step.weights == 0] = 0
     return replace(start, V=orthonormalize(V), size=V.shape[1], steps=0)
-
-
-def _sufficient_width(request: Request, s: Array, total: float, size: float, steps: int) -> int:
-    """Return how many vectors the next pass needs, judging by the sketch's values and squared norm."""
-    squares, rank = np.maximum(s, 1e-150) ** 2, request.rank
-    tails = np.maximum(total - np.cumsum(squares), 0) + 10 * epsilon(request.matrix.working_dtype) * total
-    if request.energy is not None:
-        # The sketch overstates each value.
-        kept = np.cumsum(np.maximum(squares - 3 * tails[-1] / size, 0))
-        rank = int(np.searchsorted(kept, request.energy * total)) + 4
-    for width in range(max((rank + rank // 8 + 15) // 8 * 8, NARROWEST), len(s), 8):
-        tail = tails[width - 1]
-        error = forecast(squares[rank - 1], squares[width - 1], tail, width, size, steps)
-        # Wide enough for Ritz values too, which spare PCA a pass for its scores.
-        ritz_error = sketch_error(s[:width], tail, size, steps)[rank - 1] if request.wants_scores else 0
-        if max(NARROWING_MARGIN * error, ritz_error) < request.tol:
-            return width
-    return min(len(s), 2 * rank + 24) if request.energy is not None else len(s)
 
 
 def _sketch(request: Request, settings: Settings, key: int) -> LeftSketch:

@@ -29,10 +29,14 @@ class Plan(Summarized):
             "passes": f"{self.passes}, in {lines if settings.fused and settings.method != 'one-pass' else 'tiles'}",
             "peak memory": f"{format_size(self.peak_memory)} of {format_size(self.memory)}",
         }
+        if settings.method == "glance":
+            facts["passes"] += "; the first ends early if a sample is enough"
         if settings.width:
             facts["widths"] = (
                 f"sketch_size={settings.sketch_size}, nonzeros={settings.nonzeros}, "
                 f"oversample={settings.width - self.rank}, power_iterations={settings.power_iterations}"
+                + ", at most"
+                * settings.narrows
             )
         if settings.room == 0:
             facts["factors"] = "the longer one stays on disk"

@@ -11,6 +11,7 @@ from streamsketch.core.errors import BudgetError
 from streamsketch.core.job import Request, Settings
 from streamsketch.core.matrix import UNKNOWN, format_shape
 from streamsketch.core.sizes import MiB, format_size, quoted_size
+from streamsketch.methods import glance
 from streamsketch.methods.first_pass import needs_own_survey
 from streamsketch.planning.memory import least_memory, peak_memory
 from streamsketch.planning.plan import Plan
@@ -35,7 +36,7 @@ def make_plan(request: Request, choices: Choices, limits: Limits) -> Plan:
     best = best or _cheapest(request, choices, limits)
     if best is None:
         raise _refusal(request, choices, limits)
-    if best.method in ("sketch", "sample", "psd"):
+    if best.method in ("sketch", "glance", "sample", "psd"):
         deeper = (replace(best, depth=depth) for depth in DEPTHS if depth > best.depth)
         best = next(
             (settings for settings in deeper if least_memory(request, settings) <= limits.memory), best
@@ -43,7 +44,7 @@ def make_plan(request: Request, choices: Choices, limits: Limits) -> Plan:
     passes = least_passes(request, best)
     wants_scores = request.wants_scores and best.fused and not best.transposed
     passes = max(passes, 2) if best.method in ("psd", "sample") else passes
-    passes += wants_scores and best.method in ("sketch", "sample")
+    passes += wants_scores and best.method in ("sketch", "glance", "sample")
     peak = peak_memory(request, best, limits.memory, limits.threads)
     return Plan(
         request.matrix.shape, request.rank, int(min(passes, limits.passes)), peak, limits.memory, best
@@ -88,6 +89,8 @@ def _ways(request: Request, choices: Choices, limits: Limits) -> Iterator[Settin
     treatment, streamed = request.treatment, request.matrix.shape[0] == UNKNOWN
     if "sketch" in methods and limits.passes < 2 and treatment.missing == "error" and not treatment.scale:
         methods.append("one-pass")
+    if choices == Choices() and limits.passes >= glance.MOST_PASSES:
+        methods.append("glance")
     for method in methods:
         # What is not known beforehand cannot be refused, so it goes to disk as it grows.
         open_ended = streamed or (method == "exact" and request.energy is not None)
@@ -96,7 +99,8 @@ def _ways(request: Request, choices: Choices, limits: Limits) -> Iterator[Settin
         layouts = {"sketch": [True] if streamed else [True, False], "classic": [False]}.get(method, [True])
         for room in rooms:
             for transposed in [False] if one_way else [False, True]:
-                yield from (Settings(method, transposed, fused, room=room) for fused in layouts)
+                ways = (Settings(method, transposed, fused, room=room) for fused in layouts)
+                yield from (way for way in ways if method != "glance" or glance.applies(request, way))
 
 
 def _ladder(request: Request, choices: Choices, limits: Limits, way: Settings) -> list[Settings]:

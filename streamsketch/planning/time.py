@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,19 +10,23 @@ from streamsketch.core.job import Request, Settings
 from streamsketch.core.matrix import UNKNOWN
 from streamsketch.engine.tiling import Tiler
 from streamsketch.linalg.arrays import Array, double
+from streamsketch.methods import glance
 from streamsketch.methods.estimates import forecast
 from streamsketch.methods.first_pass import needs_own_survey, oriented
+from streamsketch.methods.powering import margin
 
 # For each stored entry. A file may be far larger than the page cache, so even a raw one is slow.
 READ_MEMORY, READ_FILE, READ_COMPRESSED, READ_REMOTE = 20, 250, 400, 1000
 SKETCH_NONZERO = 30
 FRESH_ENTRY = 400  # to touch memory for the first time
-SPARSE_SLOWDOWN = 7
+SPARSE_SLOWDOWN = 4
 # The spectrum is unknown, so time is averaged over values that fall as these powers of their index,
 # with these weights.
 DECAYS = {0.55: 0.25, 0.75: 0.25, 1.0: 0.5}
 # Vectors are less accurate than values, so each factor e of margin down to this error is worth part of a read.
-COMFORTABLE_ERROR, MARGIN_WORTH = 1.2e-3, 0.5
+COMFORTABLE_ERROR, MARGIN_WORTH = 6e-4, 1.0
+NARROWINGS = (1, 0.7, 0.45, 0.25)  # shares of the oversampling that may be kept, once the spectrum is known
+ALIKE = 0.75  # the chance that a few bands of rows are like the rest
 EXACT_PREFERENCE = 0.6  # an exact answer needs no luck with the spectrum
 
 
@@ -31,9 +36,9 @@ def cost(request: Request, settings: Settings) -> float:
     spilled = 1000 * model.m * max(settings.width, request.rank) * (settings.room == 0)
     if settings.method == "exact":
         return EXACT_PREFERENCE * (model.exact() + spilled)
-    widths = np.array([settings.width, settings.sketch_size, settings.power_iterations or 0], float)
+    widths = np.array([[settings.width], [settings.sketch_size]], float)
     # One pass is the least accurate, so it is the last resort.
-    return float(model.sketched(*widths) + spilled) * (50 if settings.method == "one-pass" else 1)
+    return float(model.sketched(*widths)[0] + spilled) * (50 if settings.method == "one-pass" else 1)
 
 
 @dataclass(frozen=True)
@@ -72,37 +77,66 @@ class Model:
         gram = self.read + slowdown * self.m * self.n**2 + (60 if by_qr else 12) * self.n**3
         return gram + (request.compute_u or settings.transposed) * (self.read + request.rank * self.product)
 
-    def sketched(self, b: Array, l: Array, q: Array) -> Array:
-        """Return the time with a basis of b vectors from q power steps on a sketch of size l."""
-        k, reads = self.request.rank, 1 + needs_own_survey(self.request, self.settings)
-        sketching = SKETCH_NONZERO * self.settings.nonzeros * self.entries * (1 + self.against_grain)
-        powering = (1.2 * (4 * q + 2) * b + FRESH_ENTRY) * l * self.n + (
-            12 * self.n + 6 * q * l + 30 * b
-        ) * b**2
-        errors = {decay: self._error(decay, b, l, q) for decay in DECAYS}
-        further = sum(
-            weight * self._further_steps(errors[decay], decay, b) for decay, weight in DECAYS.items()
-        )
-        time = (
-            reads * self.read + sketching + powering + self._step(b, b) + further * self._step(k + 8, b + k)
-        )
-        price: Array = time + MARGIN_WORTH * self.read * np.log(np.clip(errors[1] / COMFORTABLE_ERROR, 1, 10))
-        return price
+    def sketched(self, b: Array, l: Array) -> Array:
+        """Return the time with a basis of b vectors from power steps on a sketch of size l."""
+        settings, most = self.settings, self.settings.power_iterations or 0
+        q = np.arange(min(most, 1) if settings.narrows else most, most + 1)[:, None]
+        if settings.method == "glance":
+            bands, height = glance.band_layout(oriented(self.request, settings), l)
+            l, rows = bands * np.minimum(height, l // bands), bands * height
+        powering = 1.1 * (4 * q + 2) * b * l * self.n + (6 + 6 * q) * (self.n + l + 4 * b) * b**2
+        time: Array = FRESH_ENTRY * l * self.n
+        for decay, weight in DECAYS.items():
+            refining = self._refining(decay, b, np.where(l >= self.m, np.inf, l), q)[0]
+            rest = (powering + self._first_pass(settings.nonzeros) + refining).min(axis=0)
+            if settings.method == "glance":
+                shortened = (powering + self._glancing(decay, b, l, q, rows)).min(axis=0)
+                rest = np.where(2 * rows <= self.m, rest + powering[0], np.inf)
+                rest = ALIKE * np.minimum(shortened, rest) + (1 - ALIKE) * rest
+            time = time + weight * rest
+        return time
+
+    def _first_pass(self, nonzeros: int) -> float:
+        reading = (1 + needs_own_survey(self.request, self.settings)) * self.read
+        return reading + SKETCH_NONZERO * nonzeros * self.entries * (1 + self.against_grain)
+
+    def _glancing(self, decay: float, b: Array, l: Array, q: Array, rows: Array) -> Array:
+        """Return the price of the passes if the first ends after ``rows``: infinite where it would not."""
+        share = np.minimum(rows / self.m, 0.5)
+        refining, width, error = self._refining(decay, b, glance.sample_size(l, rows, share), q)
+        sentinel = glance.sentinel_size(*self._spectrum(decay, width))
+        checking = self._first_pass(self.settings.nonzeros) - self.read
+        checking += (sentinel.clip(max=l) + 4 * b + FRESH_ENTRY) * sentinel.clip(max=l) * self.n
+        is_enough = (error < self.request.tol) & (sentinel <= glance.most_sentinel_rows(l))
+        return np.where(is_enough, share * self._first_pass(1) + checking + refining, np.inf)
+
+    def _refining(self, decay: float, b: Array, size: Array, q: Array) -> tuple[Array, Array, Array]:
+        """Return the price of the passes after the first, the width that they narrow to, and its first error."""
+        request, k = self.request, self.request.rank
+        widths = k + np.reshape(NARROWINGS if self.settings.narrows else 1, (-1, 1, 1)) * (b - k)
+        errors = forecast(*self._spectrum(decay, widths), size, b ** (-2 * decay), q)
+        narrowest = np.maximum((errors * margin(widths - k) < request.tol).sum(axis=0) - 1, 0)[None]
+        width, error = (np.take_along_axis(each, narrowest, 0)[0] for each in (widths, errors))
+        time = self._step(width, width) + self._further_steps(error, decay, b) * self._step(k + 8, b + k)
+        if request.wants_scores and self.settings.transposed != self.settings.fused:
+            time += (self.read + k * self.product) / 2  # the scores often need a pass of their own
+        worth = MARGIN_WORTH * self.read * np.log(np.clip(error / COMFORTABLE_ERROR, 1, 10)) * (decay == 1)
+        return time + worth, width, error
 
     def _step(self, block: Array | int, basis: Array) -> Array:
         passes = self.read * (1 if self.settings.fused else 2) + 2 * block * self.product
         time: Array = passes + (14 * self.n + 60 * basis) * basis**2 + 4 * self.m * block**2
         return time
 
-    def _error(self, decay: float, b: Array, l: Array, q: Array) -> Array:
+    def _spectrum(self, decay: float, b: Array) -> tuple[Any, Array, Array]:
+        """Return the squares of the last value asked for and of value b, and the sum of those beyond it."""
         power = 1 - 2 * decay
         tail = (np.maximum(min(self.m, self.n), b) ** power - b**power) / power
-        size = np.where(l >= self.m, np.inf, l)
-        return forecast(self.request.rank ** (-2 * decay), b ** (-2 * decay), tail, b, size, q)
+        return self.request.rank ** (-2 * decay), b ** (-2 * decay), tail
 
     def _further_steps(self, error: Array, decay: float, b: Array) -> Array:
         excess = np.log(error / self.request.tol + 1e-300)
         # A Krylov step gains more than two half steps would, the more so the smaller the gap.
-        gain = 4 * decay * np.log(b / self.request.rank) + 1.5
+        gain = 4 * decay * np.log(b / self.request.rank) + 0.8
         steps: Array = np.clip(1 + 3 * excess, 0, 1) + np.maximum(excess / gain - 0.5, 0)
         return steps

@@ -12,7 +12,7 @@ from streamsketch.core.job import Request, Settings
 from streamsketch.core.matrix import UNKNOWN
 from streamsketch.engine.options import whole_number
 from streamsketch.methods.first_pass import oriented
-from streamsketch.methods.sketched import NARROWEST
+from streamsketch.methods.powering import NARROWEST
 from streamsketch.planning.time import Model
 
 METHODS = ("auto", "sketch", "exact", "sample", "classic")
@@ -59,10 +59,11 @@ def ladder(request: Request, way: Settings, choices: Choices, memory: int, passe
     widths = basis_widths(rank, request.matrix.short_side, choices)
     if way.method == "classic":
         return [replace(way, width=b, sketch_size=b, nonzeros=b) for b in widths]
-    way = replace(way, narrows=way.method in ("sketch", "sample") and choices.oversample is None)
+    is_free = choices.oversample is None and choices.power_iterations is None
+    way = replace(way, narrows=way.method in ("sketch", "glance", "sample") and is_free)
     # Merging two workers' sketches takes room for three.
     largest = memory // (3 * n * matrix.working_dtype.itemsize)
-    if way.method == "sketch":
+    if way.method in ("sketch", "glance"):
         return _quickest_first(request, way, choices, largest)
     rows = m if way.method == "psd" and passes > 1 else UNKNOWN
     return [
@@ -92,7 +93,8 @@ def usual_size(width: int, rows: int = UNKNOWN) -> int:
 def power_steps(method: str, choices: Choices) -> int | None:
     if choices.power_iterations is not None or method == "classic":
         return choices.power_iterations
-    return {"psd": 8, "one-pass": 2}.get(method, 2)
+    may_stop_sooner = method in ("sketch", "glance") and choices.oversample is None
+    return 8 if method == "psd" else 2 + may_stop_sooner
 
 
 def _sizes(width: int, largest: int, rows: int, choices: Choices) -> list[int]:
@@ -106,21 +108,19 @@ def _sizes(width: int, largest: int, rows: int, choices: Choices) -> list[int]:
 
 
 def _quickest_first(request: Request, way: Settings, choices: Choices, largest: int) -> list[Settings]:
-    """Rank the choices of b, l and q by their time, and keep each that is leaner than all quicker ones."""
+    """Rank the choices of b and l by their time, and keep each that is leaner than all quicker ones."""
     m = oriented(request, way).shape[0]
     widths = basis_widths(request.rank, request.matrix.short_side, choices, WIDTH_SHARES)
-    steps = (1, 2, 3) if choices.power_iterations is None else (choices.power_iterations,)
-    grid = np.array(
-        [(b, l, q) for b in widths for l in _sizes(b, min(100 * b, largest), m, choices) for q in steps]
-    )
+    grid = np.array([(b, l) for b in widths for l in _sizes(b, min(100 * b, largest), m, choices)])
     # The model knows nothing of collisions, so a small sketch is only for a small budget.
     cramped = grid[:, 1] < np.minimum(
-        np.maximum(4 * grid[:, 0], 512), largest if m == UNKNOWN else min(m, largest)
+        np.maximum(4 * grid[:, 0], 1024 if way.method == "glance" else 512),
+        largest if m == UNKNOWN else min(m, largest),
     )
     grid = grid[np.lexsort((Model.of(request, way).sketched(*grid.T.astype(float)), cramped))]
     kept = []
     while len(grid):
-        b, l, q = grid[0].tolist()
-        kept.append(replace(way, width=b, sketch_size=l, power_iterations=q))
+        b, l = grid[0].tolist()
+        kept.append(replace(way, width=b, sketch_size=l))
         grid = grid[(grid[:, 0] < b) | (grid[:, 1] < l)]
     return kept
