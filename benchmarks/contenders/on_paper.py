@@ -47,7 +47,7 @@ def graphs(job: Job, shape: tuple[int, int], chunks: tuple[int, int], threads: i
     import streamsketch as ss
     from streamsketch.core.job import Request
     from streamsketch.engine.scan import Resources, Scan
-    from streamsketch.methods.catalogue import PHASES
+    from streamsketch.methods.catalogue import NEEDS
     from streamsketch.methods.first_pass import oriented
 
     cluster = _Auditor(job.workers)
@@ -57,7 +57,9 @@ def graphs(job: Job, shape: tuple[int, int], chunks: tuple[int, int], threads: i
             request = Request(ss.open_matrix(f"{folder}/a.zarr"), job.rank)
             plan = ss.plan(request.matrix, job.rank, memory=job.memory * 2**20, out=f"{folder}/out.zarr")
             passes = [
-                phase for phase in PHASES[plan.settings.method](request, plan.settings) if phase.accumulators
+                phase
+                for phase in NEEDS[plan.settings.method].phases(request, plan.settings)
+                if phase.accumulators
             ]
             for phase in passes[: plan.passes]:
                 resources = Resources(

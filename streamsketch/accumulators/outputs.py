@@ -23,6 +23,9 @@ class Gather(Accumulator):
         return {"values": np.zeros(self.shape, self.dtype)}
 
     def add(self, state: State, block: Block) -> None:
+        if block.shape == self.shape and not block.sparse and block.data.flags.writeable:
+            state["values"] = block.data  # no later block will reuse its buffer
+            return
         rows = block.rows if isinstance(block.columns, slice) else as_array(block.rows)[:, None]
         state["values"][rows, block.columns] = block.dense()
 

@@ -8,19 +8,27 @@ from dataclasses import asdict, replace
 from numbers import Real
 from typing import get_args
 
+import numpy as np
+
+from streamsketch.accumulators.outputs import Gather
 from streamsketch.core.errors import BudgetError, InputError
 from streamsketch.core.job import Missing, Request, Settings, Treatment
 from streamsketch.core.matrix import format_shape
+from streamsketch.core.source import LazySource
 from streamsketch.engine.copying import keep_copy
 from streamsketch.engine.options import whole_number
 from streamsketch.engine.row_totals import passes_for_totals, with_row_totals
 from streamsketch.engine.session import Session
+from streamsketch.engine.tiling import Tiler
 from streamsketch.linalg.arrays import double
 from streamsketch.methods.catalogue import SOLVERS
+from streamsketch.methods.first_pass import oriented
 from streamsketch.methods.solution import Solution
 from streamsketch.planning.plan import Plan
 from streamsketch.planning.planner import Limits, make_plan
+from streamsketch.planning.time import LARGE_BLOCK
 from streamsketch.planning.widths import Choices, basis_widths, usual_size
+from streamsketch.sources.opening import open_matrix
 from streamsketch.sources.stream import StreamSource
 
 FIRST_RANK = 128  # tried first for `energy`
@@ -71,7 +79,7 @@ def checked_request(
 
 
 def _second_pass_reason(choices: Choices, compute_u: bool, treatment: Treatment) -> str | None:
-    if _may_copy(choices):
+    if choices.may_be_exact:
         return None
     if treatment.missing == "mean" or (treatment.reweights and choices.method in ("auto", "sketch")):
         return "scale=True" if treatment.scale else f'missing="{treatment.missing}"'
@@ -80,23 +88,40 @@ def _second_pass_reason(choices: Choices, compute_u: bool, treatment: Treatment)
     return None
 
 
-def _may_copy(choices: Choices) -> bool:
-    return choices.method in ("auto", "exact") and not choices.sketch_size
-
-
 def plan_for(session: Session, request: Request, choices: Choices) -> Plan:
     """Plan the whole call, with any pass for row totals or for a copy."""
     totals = passes_for_totals(session)
-    request = replace(
-        request, matrix=replace(request.matrix, steps=with_row_totals(session, read=False).steps)
+    matrix = replace(request.matrix, steps=with_row_totals(session, read=False).steps)
+    request, limits = (
+        replace(request, matrix=matrix),
+        replace(_limits(session), passes=session.passes_left - totals),
     )
-    limits = replace(_limits(session), passes=session.passes_left - totals)
-    size = math.prod(request.matrix.shape) * request.matrix.working_dtype.itemsize
-    if 0 < size <= _copy_limit(session, request, choices) and session.source.entries is None:
-        plan = _make_plan(request, choices, replace(limits, passes=math.inf, memory=limits.memory - size))
-        return replace(plan, passes=1, peak_memory=plan.peak_memory + size, memory=limits.memory)
-    plan = _make_plan(request, choices, limits)
-    return replace(plan, passes=plan.passes + totals)
+    size = math.prod(matrix.shape) * matrix.working_dtype.itemsize
+    can_copy = size > 0 and session.source.entries is None
+    if not (can_copy and size <= _copy_limit(session, request, choices)):
+        plan = _make_plan(request, choices, limits)
+        if not (can_copy and size <= session.memory // 3 and _is_held_whole(session, request, choices, plan)):
+            return replace(plan, passes=plan.passes + totals)
+    copy = open_matrix(np.broadcast_to(np.zeros((), matrix.working_dtype), matrix.shape))
+    plan = _make_plan(
+        replace(request, matrix=copy), choices, replace(limits, passes=math.inf, memory=limits.memory - size)
+    )
+    reading = Tiler(matrix, [Gather(matrix.shape, matrix.working_dtype)]).least_bytes()
+    peak = min(max(plan.peak_memory + size, reading), limits.memory)
+    return replace(plan, passes=1 + totals, peak_memory=peak, memory=limits.memory, copies=True)
+
+
+def _is_held_whole(session: Session, request: Request, choices: Choices, plan: Plan) -> bool:
+    """Say whether each of several passes would decode most of the matrix at once, on one thread, only to drop it."""
+    matrix, entries = request.matrix, math.prod(session.source.shape)
+    is_local = not (
+        session.cluster or session.options.get("checkpoint") or isinstance(session.source, LazySource)
+    )
+    if not (is_local and session.source.compressed and plan.passes > 1 and choices.may_be_exact):
+        return False
+    block = Tiler(oriented(request, plan.settings), (), whole_rows=plan.settings.fused).smallest
+    reading = Tiler(matrix, [Gather(matrix.shape, matrix.working_dtype)]).least_bytes()
+    return 2 * math.prod(block) > entries > LARGE_BLOCK and reading <= session.memory
 
 
 def start(session: Session, request: Request, choices: Choices) -> tuple[Request, Settings]:
@@ -105,8 +130,10 @@ def start(session: Session, request: Request, choices: Choices) -> tuple[Request
     if plan:
         session.resume(_call(request, plan.settings))
     matrix = replace(request.matrix, steps=with_row_totals(session).steps)
-    limit = _copy_limit(session, request, choices)
-    if limit and (copy := keep_copy(session, matrix, limit, _should_spool(session, request, choices))):
+    limit = session.memory * plan.copies if plan else _copy_limit(session, request, choices)
+    if limit and (
+        copy := keep_copy(session, matrix, limit, not plan and _should_spool(session, request, choices))
+    ):
         matrix, plan = replace(copy, precision=matrix.precision), None
         if request.rank > min(matrix.shape) and request.energy is None:
             raise InputError(
@@ -176,7 +203,7 @@ def _limits(session: Session) -> Limits:
 
 def _copy_limit(session: Session, request: Request, choices: Choices) -> int:
     """Return the size up to which the only pass is best spent on a copy: that of the sketch it replaces."""
-    if session.pass_limit != 1 or not _may_copy(choices):
+    if session.pass_limit != 1 or not choices.may_be_exact:
         return 0
     if not session.single_pass and session.source.in_memory is False and not request.compute_u:
         return 0

@@ -1,5 +1,6 @@
 """A tile of a matrix with its global position: the only place that knows dense from sparse."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -45,7 +46,11 @@ class Block:
             return Block(values.astype(dtype, copy=False), rows, columns, buffer)
         if values.dtype != dtype or not (values.flags.forc and values.flags.aligned):
             values, stored = buffer.like(values, dtype), values
-            np.copyto(values, stored, casting="unsafe")
+            if stored.dtype == np.float16 and stored.flags.forc and stored.flags.aligned:
+                # Five times as fast as NumPy's conversion.
+                kernels.look_up(_every_half(dtype), stored.ravel("K").view(np.uint16), values.ravel("K"))
+            else:
+                np.copyto(values, stored, casting="unsafe")
         return Block(values, rows, columns, buffer)
 
     @staticmethod
@@ -114,7 +119,11 @@ class Block:
     def add_sketch(self, buckets: Array, signs: Array, out: Array, targets: Positions, local: slice) -> None:
         """Add ``Sᵀ block[:, local]`` to ``out[:, targets]``. A sparse block goes whole."""
         if self.sparse:
-            kernels.sketch_sparse(*self._compressed(), self.by_row, buckets, signs, as_array(targets), out)
+            # Rows that share a bucket go together, while it is in the cache.
+            lines = np.argsort(buckets[:, 0], kind="stable") if self.by_row else np.arange(self.shape[1])
+            kernels.sketch_sparse(
+                *self._compressed(), self.by_row, lines, buckets, signs, as_array(targets), out
+            )
             if self.offset is not None:
                 left = np.zeros((len(out), self.offset[0].shape[1]), self.dtype)
                 kernels.sketch_dense(self.offset[0], buckets, signs, 0, left.shape[1], left, 0)
@@ -305,6 +314,12 @@ class Block:
         holes = np.isnan(self.stored)
         rows, columns = self.T._per_entry(np.arange(self.shape[0])), self._per_entry(np.arange(self.shape[1]))
         return holes, rows[holes], columns[holes]
+
+
+@functools.cache
+def _every_half(dtype: DType) -> Array:
+    with np.errstate(invalid="ignore"):  # some are signalling NaN
+        return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(dtype)
 
 
 def slab_rows(columns: int) -> int:

@@ -1,4 +1,4 @@
-"""Spends the only pass on a copy of the data, which can then be read freely."""
+"""Spends one pass on a copy of the data, which can then be read freely."""
 
 import math
 import os

@@ -102,6 +102,7 @@ class _Crew:
 
     def __init__(self, work: Work, states: list[State], advance: Callable[[Box], None]) -> None:
         self.work, self.states, self.advance = work, states, advance
+        self._mirrored = is_mirrored(work.matrix, work.accumulators)
         self.tally, self._lock = Tally(), threading.Lock()
         self._readers: list[Reader] = []
         self._idle: queue.LifoQueue[tuple[Reader | None, Buffer]] = queue.LifoQueue()
@@ -132,7 +133,7 @@ class _Crew:
                 values.flags.writeable = False  # it may be a chunk that dask has persisted
             else:
                 given = values.data.nbytes + values.indices.nbytes
-            if is_mirrored(self.work.matrix, self.work.accumulators) and box[0] != box[1]:
+            if self._mirrored and box[0] != box[1]:
                 mirror = values.T
                 mirror.flags.writeable = False  # the values are needed again
                 self._accumulate(self.work.matrix.block(box[::-1], mirror, buffer))

@@ -9,7 +9,6 @@ import numpy as np
 
 from streamsketch.core.accumulator import Accumulator
 from streamsketch.core.matrix import UNKNOWN, Matrix
-from streamsketch.core.panel import Panel
 from streamsketch.core.positions import count
 from streamsketch.core.sizes import MiB
 from streamsketch.core.source import Box
@@ -100,8 +99,8 @@ class Tiler:
 
     def _pays(self, extents: tuple[int, ...], larger: tuple[int, ...], threads: int) -> bool:
         size = self._data_bytes(extents)
-        if isinstance(self.source, Panel):
-            return size < MiB // 4  # joining its pieces copies them
+        if self.source.joining_copies:
+            return size < MiB // 4
         if size < 2 * MiB:
             return True
         if size >= LARGEST_TILE or (threads > 1 and self._count(larger) < TILES_PER_THREAD * threads):

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from streamsketch.linalg.arrays import Array, DType, adjoint, double, epsilon, slabs
+from streamsketch.linalg.arrays import Array, DType, adjoint, double, epsilon, spans
 
 
-def inner(X: Array, Y: Array) -> Array:
-    """Return ``Xᴴ Y`` in double precision, without a double-precision copy of either."""
-    wide = double(np.result_type(X, Y))
-    total = np.zeros((X.shape[1], Y.shape[1]), wide)
-    for slab in slabs(len(X), max(total.shape)):
-        left = X[slab].astype(wide, copy=False)
-        total += adjoint(left) @ (left if Y is X else Y[slab].astype(wide, copy=False))
+def inner(X: Array, Y: Array, quick: bool = False) -> Array:
+    """Return ``Xᴴ Y`` in double precision, without a double-precision copy. If ``quick``, only the sums have it."""
+    total = np.zeros((X.shape[1], Y.shape[1]), double(np.result_type(X, Y)))
+    dtype = np.result_type(X, Y) if quick else total.dtype
+    for slab in spans(len(X), max(2**19 // max(*total.shape, 1), 1024)):
+        left = X[slab].astype(dtype, copy=False)
+        total += adjoint(left) @ (left if Y is X else Y[slab].astype(dtype, copy=False))
     return total
 
 
@@ -21,19 +21,29 @@ def combine(X: Array, coefficients: Array) -> Array:
     return combination
 
 
-def thin_qr(X: Array, slack: float = 4) -> tuple[Array, Array]:
-    """Return Q, orthonormal to ``slack`` roundings, and R: by Cholesky-QR, or by reflections where that fails."""
-    Q, R = X, np.eye(X.shape[1])
-    for _ in range(2):
-        factor, inverse = gram_schmidt(inner(Q, Q), max(1e4 * epsilon(X.dtype) ** 2, 1e-10))
-        if len(factor) < X.shape[1]:
-            Q, R = np.linalg.qr(X)
-            signs = np.where(R.diagonal().real < 0, -1, 1).astype(X.dtype)
-            return Q * signs, R * signs[:, None]
-        Q, R = combine(Q, inverse), factor @ R
-        if np.linalg.norm(np.linalg.norm(factor, axis=0)[:, None] * inverse, axis=0).max(initial=0) < slack:
-            break  # little cancelled, so a second round has nothing to mend
-    return Q, R
+def thin_qr(X: Array, slack: float = 4, quick: bool = False) -> tuple[Array, Array, Array]:
+    """Return Y, C and R, such that ``X = Q R`` for ``Q = Y C``, which is orthonormal to about ``slack`` roundings.
+
+    This is Cholesky-QR, or reflections where that fails. ``quick`` is for columns that are nearly orthogonal.
+    """
+    Y, earlier = X, None
+    while True:
+        least_new = 1e4 * epsilon(X.dtype) if quick else 1e4 * epsilon(X.dtype) ** 2
+        R, C = gram_schmidt(inner(Y, Y, quick), max(least_new, 1e-10))
+        if len(R) < X.shape[1]:
+            return thin_qr(X, slack) if quick and earlier is None else _by_reflections(X)
+        if earlier is not None:
+            return Y, C, R @ earlier
+        cancelled = np.linalg.norm(np.linalg.norm(R, axis=0)[:, None] * C, axis=0).max(initial=0)
+        if cancelled ** (1 + quick) < slack:  # a second round would have nothing to mend
+            return Y, C, R
+        Y, earlier, quick = combine(Y, C), R, True
+
+
+def _by_reflections(X: Array) -> tuple[Array, Array, Array]:
+    Q, R = np.linalg.qr(X)
+    signs = np.where(R.diagonal().real < 0, -1, 1).astype(X.dtype)
+    return Q, np.diag(signs), R * signs[:, None]
 
 
 def triangular_factor(X: Array) -> Array:
@@ -42,15 +52,16 @@ def triangular_factor(X: Array) -> Array:
     return R if len(R) == X.shape[1] else np.asarray(np.linalg.qr(X, mode="r"), R.dtype)
 
 
-def orthonormalize(X: Array, slack: float = 4) -> Array:
-    return thin_qr(X, slack)[0]
+def orthonormalize(X: Array, slack: float = 4, quick: bool = False) -> Array:
+    Y, C, _ = thin_qr(X, slack, quick)
+    return combine(Y, C)
 
 
-def thin_svd(X: Array) -> tuple[Array, Array, Array]:
+def thin_svd(X: Array, quick: bool = False) -> tuple[Array, Array, Array]:
     """Return U in the precision of ``X``, and s and Vᴴ in double precision."""
-    Q, R = thin_qr(X)
+    Y, C, R = thin_qr(X, 16 if quick else 4, quick)
     U, s, Vh = small_svd(R, X.dtype)
-    return combine(Q, U), s, Vh
+    return combine(Y, C @ U), s, Vh
 
 
 def small_svd(R: Array, precision: DType) -> tuple[Array, Array, Array]:

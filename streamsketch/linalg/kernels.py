@@ -85,10 +85,11 @@ def survey_sparse(
     data: Array, indices: Array, indptr: Array, by_row: bool, groups: Array, sums: Array, squares: Array
 ) -> None:
     for line in range(indptr.size - 1):
-        for entry in range(indptr[line], indptr[line + 1]):
-            i, j = (line, indices[entry]) if by_row else (indices[entry], line)
+        for entry in range(np.uint64(indptr[line]), np.uint64(indptr[line + 1])):
+            along, across = np.uint64(line), np.uint64(indices[entry])
+            i, j = (along, across) if by_row else (across, along)
             value = data[entry] * 1.0
-            sums[groups[i], j] += value
+            sums[np.uint64(groups[i]), j] += value
             squares[j] += value.real * value.real + value.imag * value.imag
 
 
@@ -137,16 +138,31 @@ def sketch_sparse(
     indices: Array,
     indptr: Array,
     by_row: bool,
+    lines: Array,
     buckets: Array,
     signs: Array,
     columns: Array,
     out: Array,
 ) -> None:
-    for line in range(indptr.size - 1):
+    """Add ``Sᵀ X`` to ``out[:, columns]``, taking the ``lines`` in this order."""
+    for line in lines:
+        entries = np.uint64(indptr[line]), np.uint64(indptr[line + 1])
         for t in range(buckets.shape[1]):
-            for entry in range(indptr[line], indptr[line + 1]):
-                i, j = (line, indices[entry]) if by_row else (indices[entry], line)
-                out[buckets[i, t], columns[j]] += signs[i, t] * data[entry]
+            if by_row:
+                row, sign = out[buckets[line, t]], signs[line, t]
+                for entry in range(*entries):
+                    row[np.uint64(columns[np.uint64(indices[entry])])] += sign * data[entry]
+            else:
+                column = out[:, columns[line]]
+                for entry in range(*entries):
+                    i = np.uint64(indices[entry])
+                    column[np.uint64(buckets[i, t])] += signs[i, t] * data[entry]
+
+
+@compiled
+def look_up(table: Array, keys: Array, out: Array) -> None:
+    for i in range(keys.size):
+        out[i] = table[keys[i]]
 
 
 @compiled

@@ -9,7 +9,7 @@ from streamsketch.core.job import Job, Phase, Request, Settings
 from streamsketch.linalg.arrays import Array, adjoint, double
 from streamsketch.methods import refinement
 from streamsketch.methods.estimates import gram_error, projected_error
-from streamsketch.methods.first_pass import Problem, first_pass, oriented, survey_of, witness_of
+from streamsketch.methods.first_pass import Problem, first_pass, oriented, survey_of, wants_long, witness_of
 from streamsketch.methods.krylov import Factors
 from streamsketch.methods.solution import Solution
 
@@ -30,14 +30,14 @@ def exact_svd(job: Job, request: Request, settings: Settings) -> Solution:
     del square
     if (
         problem.statistics.filled or not (settings.precise or _is_resolved(solution))
-    ) and job.passes_left > _wants_long(request, settings):
+    ) and job.passes_left > wants_long(request, settings):
         problem, summary = replace(problem, corrected=True), _summary(request, settings, True, centred=True)
         square, W = job.scan(
             problem.matrix, summary, witness, held=survey_of(request, settings).state_bytes()
         )
         solution = _decompose(problem, summary, square, problem.correct_sketch(W, witness.embedding))
         del square
-    if not _wants_long(request, settings):
+    if not wants_long(request, settings):
         return solution
     projected = refinement.project(job, solution)
     count = len(projected.s)
@@ -80,8 +80,8 @@ def _is_resolved(solution: Solution) -> bool:
     return not problem.total or bool(solution.method_error[:wanted].max() <= accepted)
 
 
-def _wants_long(request: Request, settings: Settings) -> bool:
-    return request.compute_u or settings.transposed
+def least_passes(request: Request, settings: Settings) -> int:
+    return 1 + wants_long(request, settings) + (request.treatment.missing == "mean")
 
 
 def _summary(request: Request, settings: Settings, precise: bool, centred: bool) -> Gram | Triangle:
@@ -104,6 +104,6 @@ def phases(request: Request, settings: Settings) -> list[Phase]:
         Phase((fallback, witness), survey.state_bytes()),
         Phase(held=survey.state_bytes() + copies * fallback.state_bytes()),
     ]
-    if _wants_long(request, settings):
+    if wants_long(request, settings):
         found += refinement.phases(request, settings, request.rank, back=False)
     return found

@@ -23,6 +23,11 @@ def oriented(request: Request, settings: Settings) -> Matrix:
     return request.matrix.T if settings.transposed else request.matrix
 
 
+def wants_long(request: Request, settings: Settings) -> bool:
+    """Say whether the answer needs the factor with a row for each row that the method runs on."""
+    return request.compute_u or settings.transposed
+
+
 def needs_own_survey(request: Request, settings: Settings) -> bool:
     """Say whether a sketch would mix columns before their weights are known."""
     return request.treatment.reweights and settings.transposed and not settings.fused

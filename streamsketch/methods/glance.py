@@ -120,7 +120,7 @@ def _start(
     found = power(request, settings, Z, sample_size(len(Z), heights.sum(), share), job.key("start"), ones)
     if unit != 1:
         Z *= unit
-    effective = _effective_rows(found.P, heights, request.rank)
+    effective = _effective_rows(combine(found.P, found.W), heights, request.rank)
     if effective < 4 * len(found.s):  # the bands have directions of their own, so other rows will too
         return None
     found = replace(found, size=min(found.size, effective / (1 - share)))

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from streamsketch.core.job import Request, Settings
-from streamsketch.linalg.arrays import Array, epsilon, times_thin
+from streamsketch.linalg.arrays import Array, adjoint, epsilon
+from streamsketch.linalg.bases import thin_svd
 from streamsketch.linalg.kernels import sum_of_squares
-from streamsketch.linalg.power import powered_svd
-from streamsketch.linalg.randomness import gaussian
+from streamsketch.linalg.power import power_step, powered_basis
 from streamsketch.methods.estimates import forecast, sketch_error
 from streamsketch.methods.first_pass import oriented
 
@@ -23,11 +23,12 @@ def margin(oversample: Array | int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Powered:
-    """``Z ≈ P diag(s) Vᴴ`` after some power steps on a sketch Z."""
+    """``Z ≈ (P W) diag(s) Vᴴ`` after some power steps on a sketch Z."""
 
     request: Request
     wants_ritz: bool  # Ritz values within `tol` would spare a pass: for the scores, or for the product back
     P: Array
+    W: Array
     s: Array
     V: Array
     total: float  # the squared norm of Z
@@ -88,18 +89,18 @@ def power(
 ) -> Powered:
     """Take the planned steps on Z less its part along the unit column ``without``, or as few as will do."""
     total = sum_of_squares(Z.ravel()) - (0 if without is None else sum_of_squares((without.T @ Z).ravel()))
-    most, start = (
-        settings.power_iterations or 0,
-        gaussian(key, (len(Z), min(settings.width, *Z.shape)), Z.dtype),
-    )
+    most, rows = settings.power_iterations or 0, oriented(request, settings).shape[0]
     steps = min(most, 1) if settings.narrows else most
     wants_ritz = not settings.transposed if settings.fused and request.wants_scores else not settings.fused
-    found = Powered(request, wants_ritz, *powered_svd(Z, start, steps, without), total, size, steps)
-    while found.steps < most and _another_step_pays(found, oriented(request, settings).shape[0]):
-        start, steps = times_thin(Z, found.V), found.steps + 1
-        del found
-        found = Powered(request, wants_ritz, *powered_svd(Z, start, 0, without), total, size, steps)
-    return found
+    P, H = powered_basis(Z, min(settings.width, *Z.shape), steps, key, without)
+    while True:
+        V, s, Wh = thin_svd(H, quick=steps > 0)
+        found = Powered(request, wants_ritz, P, adjoint(Wh), s, V, total, size, steps)
+        if steps == most or not _another_step_pays(found, rows):
+            return found
+        del found, H
+        (P, H), steps = power_step(Z, V, False, without), steps + 1
+        del V
 
 
 def _another_step_pays(now: Powered, rows: int) -> bool:

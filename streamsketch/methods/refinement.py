@@ -13,7 +13,7 @@ from streamsketch.core.panel import Panel, Shelf
 from streamsketch.linalg.arrays import Array, double
 from streamsketch.linalg.bases import combine, orthonormalize
 from streamsketch.methods.estimates import krylov_error, odds_outside, sketch_error
-from streamsketch.methods.first_pass import Problem, oriented, survey_of
+from streamsketch.methods.first_pass import Problem, oriented, survey_of, wants_long
 from streamsketch.methods.krylov import Factors, Krylov, krylov_bytes
 from streamsketch.methods.solution import Solution
 
@@ -232,7 +232,7 @@ def _fitted(values: Array, length: int) -> Array:
 
 
 def _keeps_y(request: Request, settings: Settings) -> bool:
-    return request.compute_u or settings.transposed or not settings.fused
+    return wants_long(request, settings) or not settings.fused
 
 
 def _held(problem: Problem, space: Krylov) -> int:

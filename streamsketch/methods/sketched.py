@@ -17,8 +17,10 @@ from streamsketch.methods.first_pass import (
     WITNESS_ROWS,
     Problem,
     first_pass,
+    needs_own_survey,
     oriented,
     survey_of,
+    wants_long,
     witness_of,
 )
 from streamsketch.methods.krylov import Factors
@@ -115,6 +117,23 @@ def _sketch(request: Request, settings: Settings, key: int) -> LeftSketch:
 def _reservoirs(request: Request, settings: Settings, key: int) -> Reservoirs:
     matrix = oriented(request, settings)
     return Reservoirs(settings.sketch_size, matrix.shape[1], matrix.working_dtype, key)
+
+
+def least_passes(request: Request, settings: Settings) -> int:
+    if (
+        settings.method == "sample"
+        and not wants_long(request, settings)
+        and request.treatment.missing != "mean"
+    ):
+        return 1
+    steps = (settings.power_iterations or 0) if settings.method == "classic" else 0
+    scores = request.wants_scores and settings.transposed and not settings.fused
+    return 2 + 2 * steps + needs_own_survey(request, settings) + scores
+
+
+def usual_passes(request: Request, settings: Settings) -> int:
+    scores = request.wants_scores and settings.fused and not settings.transposed
+    return max(least_passes(request, settings), 2) + scores
 
 
 def phases(request: Request, settings: Settings) -> list[Phase]:

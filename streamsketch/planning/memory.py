@@ -2,7 +2,7 @@
 
 from streamsketch.core.job import Phase, Request, Settings
 from streamsketch.engine.tiling import Tiler
-from streamsketch.methods.catalogue import PHASES
+from streamsketch.methods.catalogue import NEEDS
 from streamsketch.methods.first_pass import oriented
 
 
@@ -28,4 +28,4 @@ def peak_memory(request: Request, settings: Settings, memory: int, threads: int)
 
 
 def _phases(request: Request, settings: Settings) -> list[Phase]:
-    return PHASES[settings.method](request, settings)
+    return NEEDS[settings.method].phases(request, settings)

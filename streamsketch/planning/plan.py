@@ -16,6 +16,7 @@ class Plan(Summarized):
     peak_memory: int  # bytes, at most, however many passes follow
     memory: int
     settings: Settings
+    copies: bool = False  # the data is read once, and the method runs on it in memory
 
     @property
     def method(self) -> str:
@@ -29,6 +30,8 @@ class Plan(Summarized):
             "passes": f"{self.passes}, in {lines if settings.fused and settings.method != 'one-pass' else 'tiles'}",
             "peak memory": f"{format_size(self.peak_memory)} of {format_size(self.memory)}",
         }
+        if self.copies:
+            facts["passes"] = f"{self.passes}, into memory"
         if settings.method == "glance":
             facts["passes"] += "; the first ends early if a sample is enough"
         if settings.width:

@@ -12,7 +12,7 @@ from streamsketch.core.job import Request, Settings
 from streamsketch.core.matrix import UNKNOWN, format_shape
 from streamsketch.core.sizes import MiB, format_size, quoted_size
 from streamsketch.methods import glance
-from streamsketch.methods.first_pass import needs_own_survey
+from streamsketch.methods.catalogue import NEEDS
 from streamsketch.planning.memory import least_memory, peak_memory
 from streamsketch.planning.plan import Plan
 from streamsketch.planning.time import cost
@@ -31,44 +31,32 @@ class Limits:
 
 def make_plan(request: Request, choices: Choices, limits: Limits) -> Plan:
     """Return the plan, or raise a ``BudgetError`` with the least that would do."""
-    exact_will_do = choices.method == "auto" and not choices.sketch_size and _is_small(request)
+    exact_will_do = choices.may_be_exact and _is_small(request)
     best = _cheapest(request, Choices("exact"), limits) if exact_will_do else None
     best = best or _cheapest(request, choices, limits)
     if best is None:
         raise _refusal(request, choices, limits)
-    if best.method in ("sketch", "glance", "sample", "psd"):
+    if best.method not in ("exact", "classic", "one-pass"):
         deeper = (replace(best, depth=depth) for depth in DEPTHS if depth > best.depth)
         best = next(
             (settings for settings in deeper if least_memory(request, settings) <= limits.memory), best
         )
-    passes = least_passes(request, best)
-    wants_scores = request.wants_scores and best.fused and not best.transposed
-    passes = max(passes, 2) if best.method in ("psd", "sample") else passes
-    passes += wants_scores and best.method in ("sketch", "glance", "sample")
+    passes = NEEDS[best.method].usual_passes(request, best)
     peak = peak_memory(request, best, limits.memory, limits.threads)
     return Plan(
         request.matrix.shape, request.rank, int(min(passes, limits.passes)), peak, limits.memory, best
     )
 
 
-def least_passes(request: Request, settings: Settings) -> int:
-    treatment, wants_long = request.treatment, request.compute_u or settings.transposed
-    if settings.method in ("one-pass", "psd"):
-        return 1
-    if settings.method == "exact":
-        return 1 + wants_long + (treatment.missing == "mean")
-    if settings.method == "sample" and not wants_long and treatment.missing != "mean":
-        return 1
-    steps = (settings.power_iterations or 0) if settings.method == "classic" else 0
-    scores = request.wants_scores and settings.transposed and not settings.fused
-    return 2 + 2 * steps + needs_own_survey(request, settings) + scores
+def _least_passes(request: Request, settings: Settings) -> int:
+    return NEEDS[settings.method].least_passes(request, settings)
 
 
 def _cheapest(request: Request, choices: Choices, limits: Limits) -> Settings | None:
     ranked = [(cost(request, rungs[0]), rungs) for rungs in _ladders(request, choices, limits)]
     best, best_cost = None, math.inf
     for ideal_cost, rungs in sorted(ranked, key=lambda pair: pair[0]):
-        if ideal_cost < best_cost and least_passes(request, rungs[0]) <= limits.passes:
+        if ideal_cost < best_cost and _least_passes(request, rungs[0]) <= limits.passes:
             fitting = next((s for s in rungs if least_memory(request, s) <= limits.memory), None)
             if fitting and (price := cost(request, fitting)) < best_cost:
                 best, best_cost = fitting, price
@@ -84,12 +72,12 @@ def _ways(request: Request, choices: Choices, limits: Limits) -> Iterator[Settin
     if choices.method == "psd":
         yield Settings("psd", fused=False, depth=2)
         return
-    automatic = ["sketch"] if choices.sketch_size else ["exact", "sketch"]
+    automatic = ["exact", "sketch"] if choices.may_be_exact else ["sketch"]
     methods = automatic if choices.method == "auto" else [choices.method]
     treatment, streamed = request.treatment, request.matrix.shape[0] == UNKNOWN
     if "sketch" in methods and limits.passes < 2 and treatment.missing == "error" and not treatment.scale:
         methods.append("one-pass")
-    if choices == Choices() and limits.passes >= glance.MOST_PASSES:
+    if choices == Choices():
         methods.append("glance")
     for method in methods:
         # What is not known beforehand cannot be refused, so it goes to disk as it grows.
@@ -106,7 +94,7 @@ def _ways(request: Request, choices: Choices, limits: Limits) -> Iterator[Settin
 def _ladder(request: Request, choices: Choices, limits: Limits, way: Settings) -> list[Settings]:
     if way.method != "exact":
         return ladder(request, way, choices, limits.memory, limits.passes)
-    no_second_try = limits.passes <= least_passes(request, way)
+    no_second_try = limits.passes <= _least_passes(request, way)
     return [replace(way, precise=no_second_try or _is_small(request))]
 
 
@@ -119,7 +107,7 @@ def _is_small(request: Request) -> bool:
 def _refusal(request: Request, choices: Choices, limits: Limits) -> BudgetError:
     def needs(limits: Limits) -> list[tuple[int, float]]:
         leanest = [rungs[-1] for rungs in _ladders(request, choices, limits)]
-        return [(least_passes(request, settings), least_memory(request, settings)) for settings in leanest]
+        return [(_least_passes(request, settings), least_memory(request, settings)) for settings in leanest]
 
     def least_within(ways: list[tuple[int, float]]) -> float:
         return min((memory for passes, memory in ways if passes <= limits.passes), default=math.inf)

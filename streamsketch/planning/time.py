@@ -12,7 +12,7 @@ from streamsketch.engine.tiling import Tiler
 from streamsketch.linalg.arrays import Array, double
 from streamsketch.methods import glance
 from streamsketch.methods.estimates import forecast
-from streamsketch.methods.first_pass import needs_own_survey, oriented
+from streamsketch.methods.first_pass import needs_own_survey, oriented, wants_long
 from streamsketch.methods.powering import margin
 
 # For each stored entry. A file may be far larger than the page cache, so even a raw one is slow.
@@ -20,6 +20,7 @@ READ_MEMORY, READ_FILE, READ_COMPRESSED, READ_REMOTE = 20, 250, 400, 1000
 SKETCH_NONZERO = 30
 FRESH_ENTRY = 400  # to touch memory for the first time
 SPARSE_SLOWDOWN = 4
+LARGE_BLOCK = 2**23  # entries
 # The spectrum is unknown, so time is averaged over values that fall as these powers of their index,
 # with these weights.
 DECAYS = {0.55: 0.25, 0.75: 0.25, 1.0: 0.5}
@@ -65,7 +66,7 @@ class Model:
         if against_grain and settings.fused and not source.compressed:
             read += 100 * entries  # in short runs
         band = min(math.prod(Tiler(matrix, (), whole_rows=settings.fused).smallest), m * n)
-        if band > 2**23 and not source.in_memory:
+        if band > LARGE_BLOCK and not source.in_memory:
             # A block this large is new memory in each pass, and if it is the only one a single thread reads it.
             read += entries * band / (m * n) * FRESH_ENTRY + read * (3 * band > m * n)
         return Model(request, settings, m, n, entries, read, product, against_grain)
@@ -75,7 +76,7 @@ class Model:
         by_qr = settings.precise and dtype == double(dtype)
         slowdown = 8 if by_qr else 2 if settings.precise else 1
         gram = self.read + slowdown * self.m * self.n**2 + (60 if by_qr else 12) * self.n**3
-        return gram + (request.compute_u or settings.transposed) * (self.read + request.rank * self.product)
+        return gram + wants_long(request, settings) * (self.read + request.rank * self.product)
 
     def sketched(self, b: Array, l: Array) -> Array:
         """Return the time with a basis of b vectors from power steps on a sketch of size l."""
@@ -84,7 +85,9 @@ class Model:
         if settings.method == "glance":
             bands, height = glance.band_layout(oriented(self.request, settings), l)
             l, rows = bands * np.minimum(height, l // bands), bands * height
-        powering = 1.1 * (4 * q + 2) * b * l * self.n + (6 + 6 * q) * (self.n + l + 4 * b) * b**2
+        powering = (4.4 * q * b + 2.2 * np.minimum(b, 100)) * l * self.n + (5 + 3 * q) * (
+            self.n + l + 6 * b
+        ) * b**2
         time: Array = FRESH_ENTRY * l * self.n
         for decay, weight in DECAYS.items():
             refining = self._refining(decay, b, np.where(l >= self.m, np.inf, l), q)[0]

@@ -31,6 +31,11 @@ class Choices:
     oversample: int | None = None
     power_iterations: int | None = None
 
+    @property
+    def may_be_exact(self) -> bool:
+        """Whether nothing was asked for that needs a sketch or a sample."""
+        return self.method == "exact" or (self.method == "auto" and not self.sketch_size)
+
     @staticmethod
     def checked(
         method: str, sketch_size: Any, nonzeros: Any, oversample: Any, power_iterations: Any

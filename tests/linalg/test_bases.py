@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamsketch.linalg.bases import new_directions, orthonormalize, thin_qr, thin_svd
+from streamsketch.linalg.bases import combine, new_directions, orthonormalize, thin_qr, thin_svd
 from tests.matrices import assert_orthonormal, lapack_values, prescribed
 
 by_dtype = pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
@@ -9,16 +9,18 @@ by_dtype = pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", 
 
 @by_dtype
 @pytest.mark.parametrize("smallest", [0.5, 1e-2, 1e-4, 1e-7, 1e-20])
-def test_qr_at_any_condition(dtype, smallest):
+@pytest.mark.parametrize("quick", [False, True])
+def test_qr_at_any_condition(dtype, smallest, quick):
     for seed in range(3):
         X, eps = (
             prescribed(500, 30, np.geomspace(1, smallest, 30), dtype=dtype, seed=seed),
             np.finfo(dtype).eps,
         )
-        Q, R = thin_qr(X)
+        Y, C, R = thin_qr(X, quick=quick)
+        Q = combine(Y, C)
         assert_orthonormal(Q, 100 * eps)
         assert np.linalg.norm(Q @ R - X) < 1000 * eps
-        np.testing.assert_allclose(thin_svd(X)[1], lapack_values(X), atol=1000 * eps)
+        np.testing.assert_allclose(thin_svd(X, quick)[1], lapack_values(X), atol=1000 * eps)
 
 
 @by_dtype
