@@ -50,4 +50,6 @@ def glancing(monkeypatch):
     cost = planner.cost
     monkeypatch.setattr("streamsketch.methods.glance.FEWEST_ENTRIES", 0)
     monkeypatch.setattr(planner, "SMALL_GRAM_FLOPS", 0)
-    monkeypatch.setattr(planner, "cost", lambda r, s: cost(r, s) * (1e-6 if s.method == "glance" else 1))
+    monkeypatch.setattr(
+        planner, "cost", lambda r, s: cost(r, s) * {"glance": 1e-6, "exact": 1e6}.get(s.method, 1)
+    )

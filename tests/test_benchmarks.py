@@ -13,7 +13,7 @@ from tests.matrices import prescribed
 
 ROW = {"seconds": 2.0, "before_mib": 100, "peak_mib": 200, "error": 1e-7, "reads": 2}
 # The others label their own rows, or serve a bucket.
-PLAIN_SUITES = ("headline", "real-data", "user-files", "in-memory", "grid", "scaling", "huge")
+PLAIN_SUITES = ("headline", "real-data", "user-files", "in-memory", "grid", "held-out", "scaling", "huge")
 
 
 @pytest.fixture

@@ -1,15 +1,20 @@
 """The least that a job could take: plain reads of its input, and its arithmetic at the GEMM rate."""
 
 import itertools
+import math
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
 
+from benchmarks.contenders import ours
 from benchmarks.contenders.peers import CORES
 from benchmarks.inputs.dense import Dense
 from benchmarks.job import Job
 from benchmarks.stopwatch import Stopwatch
+from streamsketch.core.job import WHOLE_PASS
+from streamsketch.core.positions import count
 from streamsketch.linalg.arrays import spans, working_dtype
 
 _TILE_MIB = 16
@@ -39,18 +44,16 @@ def plain_read(job: Job, times: int = 1, library: bool = False) -> dict:
     return watch.row(reads=times)
 
 
-def floor(job: Job, passes: int) -> dict:
+def floor(job: Job) -> dict:
+    """Run streamsketch to learn what it reads and multiplies, and price that at the plain rates."""
     import streamsketch as ss
 
-    matrix = ss.open_matrix(job.data.source())
-    plan = ss.plan(
-        matrix, job.rank, of="pca" if job.centred else "svd", memory=f"{job.memory}MiB", tol=job.tol
-    )
-    # Only the first pass finds the cache cold: these inputs fit in it.
+    # Only the first read finds the cache cold: these inputs fit in it.
     first, later = (plain_read(job)["seconds"] for _ in range(2))
-    reading = first + (passes - 1) * later if job.cold else passes * min(first, later)
-    arithmetic = _operations(job, matrix, plan, passes) / _gemm_rate(working_dtype(matrix.dtype))
-    return {"seconds": reading + arithmetic, "reads": passes, "reading": reading, "arithmetic": arithmetic}
+    reads, operations = _work(job)
+    reading = first + (reads - 1) * later if job.cold else reads * min(first, later)
+    arithmetic = operations / _gemm_rate(working_dtype(ss.open_matrix(job.data.source()).dtype))
+    return {"seconds": reading + arithmetic, "reads": reads, "reading": reading, "arithmetic": arithmetic}
 
 
 def _tile(job: Job, source) -> tuple[int, ...]:
@@ -61,20 +64,41 @@ def _tile(job: Job, source) -> tuple[int, ...]:
     )
 
 
-def _operations(job: Job, matrix, plan, passes: int) -> float:
-    m, n = matrix.shape
-    entries = matrix.source.entries or m * n
-    projection = 2 * entries * job.rank
-    if plan.method == "exact":
-        return entries**2 / max(m, n) + projection * (passes > 1)  # the Gram matrix, then the long factor
-    settings, scores = plan.settings, job.centred and plan.passes > 2
-    sketching = 2 * entries * settings.nonzeros
-    sketch_entries = settings.sketch_size * (m if settings.transposed else n)
-    powering = (4 * settings.power_iterations + 2) * sketch_entries * settings.width
-    # A basis that may narrow after the first pass is counted at about its narrowest.
-    width = min(settings.width, job.rank * 9 // 8 + 8) if settings.narrows else settings.width
-    refining = (4 if settings.fused else 2) * entries * width * (passes - 1 - scores)
-    return sketching + powering + refining + projection * scores
+def _work(job: Job) -> tuple[float, float]:
+    """Return how often the data is read, and the operations in products with it and with its sketch."""
+    from streamsketch.accumulators import gram, rows, sketches
+    from streamsketch.core.panel import Panel
+    from streamsketch.engine.session import Session
+    from streamsketch.linalg import power
+    from streamsketch.methods import powering
+
+    per_entry = {
+        rows.Product: lambda a: 2 * a.V.shape[1] * (1 + a.fused),
+        rows.BackProduct: lambda a: 2 * a.Y.shape[1],
+        gram.Gram: lambda a: a.columns,
+        sketches.LeftSketch: lambda a: 2 * a.embedding.nonzeros,
+    }
+    totals, fold, step = {"reads": 0.0, "operations": 0.0}, Session.fold, power.power_step
+
+    def counted_fold(session, matrix, *accumulators, held=0, part=WHOLE_PASS):
+        share = sum(map(count, part.rows)) / matrix.shape[0] or 1
+        totals["reads"] += share * (matrix.source is session.source)
+        if not isinstance(matrix.source, Panel):
+            each = sum(per_entry[type(a)](a) for a in accumulators if type(a) in per_entry)
+            totals["operations"] += share * each * (matrix.source.entries or math.prod(matrix.shape))
+        return fold(session, matrix, *accumulators, held=held, part=part)
+
+    def counted_step(Z, V, *rest):
+        totals["operations"] += 4 * Z.size * V.shape[1]
+        return step(Z, V, *rest)
+
+    with (
+        patch.object(Session, "fold", counted_fold),
+        patch.object(power, "power_step", counted_step),
+        patch.object(powering, "power_step", counted_step),
+    ):
+        ours.timed(job, job.data.source())
+    return totals["reads"], totals["operations"]
 
 
 def _gemm_rate(dtype: np.dtype, side: int = 1500) -> float:

@@ -89,9 +89,13 @@ def by_hand(job: Job) -> list[dict]:
 
     k, short = job.rank, min(job.data.shape)
     settings = [{"method": "exact"}] if short <= 4000 else []
-    for oversample, width in ((k // 2 + 5, 4), (k // 2 + 5, 12), (k + 20, 4), (k + 20, 12), (2 * k + 60, 6)):
-        size = min(short, width * (k + oversample))
-        settings.append({"method": "sketch", "oversample": oversample, "sketch_size": size})
+    narrow, usual, wide = k // 2 + 5, k + 20, 2 * k + 60
+    for oversample, width, steps in (
+        *((narrow, 4, 2), (narrow, 12, 1), (narrow, 12, 2)),
+        *((usual, 4, 1), (usual, 12, 1), (usual, 12, 2), (wide, 6, 1)),
+    ):
+        widths = {"oversample": oversample, "sketch_size": min(short, width * (k + oversample))}
+        settings.append({"method": "sketch", **widths, "power_iterations": steps})
     warm_up()
     source, tried = job.data.source(), []
     planned = min((timed(job, source) for _ in range(2)), key=lambda row: row["seconds"])

@@ -21,7 +21,7 @@ def _beside_floor_and_peer(bench: Bench, *jobs: Job) -> None:
     for job in bench.jobs(*jobs):
         row = bench.ours(job, ours.api)
         if "reads" in row:
-            bench.series(job, floor.floor, passes=row["reads"])
+            bench.series(job, floor.floor)
         if job.centred:
             bench.peer(job, peers.scanpy, "scanpy ARPACK, already loaded", {"lazy": False})
         else:

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from numbers import Real
 from typing import get_args
 
@@ -15,6 +15,7 @@ from streamsketch.core.errors import BudgetError, InputError
 from streamsketch.core.job import Missing, Request, Settings, Treatment
 from streamsketch.core.matrix import format_shape
 from streamsketch.core.source import LazySource
+from streamsketch.engine.checkpoint import stored_call
 from streamsketch.engine.copying import keep_copy
 from streamsketch.engine.options import whole_number
 from streamsketch.engine.row_totals import passes_for_totals, with_row_totals
@@ -25,7 +26,7 @@ from streamsketch.methods.catalogue import SOLVERS
 from streamsketch.methods.first_pass import oriented
 from streamsketch.methods.solution import Solution
 from streamsketch.planning.plan import Plan
-from streamsketch.planning.planner import Limits, make_plan
+from streamsketch.planning.planner import Limits, fits, make_plan
 from streamsketch.planning.time import LARGE_BLOCK
 from streamsketch.planning.widths import Choices, basis_widths, usual_size
 from streamsketch.sources.opening import open_matrix
@@ -128,6 +129,7 @@ def start(session: Session, request: Request, choices: Choices) -> tuple[Request
     """Plan, then make any pass that comes before the method's own."""
     plan = None if isinstance(session.source, StreamSource) else plan_for(session, request, choices)
     if plan:
+        plan = replace(plan, settings=_settings_to_resume(session, request, choices, plan) or plan.settings)
         session.resume(_call(request, plan.settings))
     matrix = replace(request.matrix, steps=with_row_totals(session).steps)
     limit = session.memory * plan.copies if plan else _copy_limit(session, request, choices)
@@ -230,6 +232,22 @@ def _sketch_size(request: Request, choices: Choices) -> int:
 
 def _row_bytes(request: Request) -> int:
     return request.matrix.shape[1] * request.matrix.working_dtype.itemsize
+
+
+def _settings_to_resume(session: Session, request: Request, choices: Choices, plan: Plan) -> Settings | None:
+    """Return a checkpoint's settings if they will still do. Another budget or release may plan others."""
+    stored = stored_call(session.options.get("checkpoint"))
+    if plan.copies or not all(field.name in stored for field in fields(Settings)):
+        return None
+    room = 0 if stored["room"] == "disk" else plan.settings.room or math.inf
+    settings = replace(Settings(**{field.name: stored[field.name] for field in fields(Settings)}), room=room)
+    # With `energy`, the method decides for how many values the plan is.
+    is_same_job = stored["rank"] == request.rank and (
+        request.energy is None or settings.public_method == plan.method
+    )
+    request = replace(request, rank=plan.rank)
+    will_do = is_same_job and choices.allow(settings, plan.rank) and fits(request, settings, _limits(session))
+    return settings if will_do else None
 
 
 def _call(request: Request, settings: Settings) -> dict[str, object]:

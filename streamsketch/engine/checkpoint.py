@@ -158,6 +158,13 @@ class Checkpoint:
         )
 
 
+def stored_call(folder: Any) -> Mapping[str, Any]:
+    """Return the call whose checkpoint is in ``folder``, or nothing. Opening the checkpoint explains any fault."""
+    with suppress(InputError, OSError, TypeError, ValueError):
+        return read_record(Path(folder).expanduser() / f"{PREFIX}000.h5").metadata
+    return {}
+
+
 def signature_of(value: Any) -> str:
     """Summarise the operands of a pass, so that a stored state is never taken for that of other ones."""
     return hashlib.sha256(repr(_facts(value)).encode()).hexdigest()

@@ -22,14 +22,14 @@ from streamsketch.linalg.embedding import BandedEmbedding, Embedding
 from streamsketch.linalg.kernels import sum_of_squares
 from streamsketch.methods import refinement, sketched
 from streamsketch.methods.first_pass import Problem, oriented, survey_of, unit_for
-from streamsketch.methods.krylov import Krylov
 from streamsketch.methods.powering import power
 from streamsketch.methods.refinement import Start, refine
 from streamsketch.methods.solution import Solution
 
 FEWEST_ENTRIES = 2**25  # a smaller matrix is read too soon for a part of a pass to matter
 FEWEST_BANDS, MOST_BANDS = 4, 16
-FEWEST_SENTINEL_ROWS = 512  # it may have to serve as the sketch, and a smaller one has too many collisions
+FEWEST_SENTINEL_ROWS = 96
+UNDERSTATEMENT = 3 * 2**0.5  # over the root of its rows: three deviations of a square in a sketch
 MOST_PASSES = 5  # if the sentinel objects, and PCA then needs a pass for its scores
 
 
@@ -62,15 +62,16 @@ def sample_size(size: Any, rows: Any, share: Any) -> Any:
 
 
 def sentinel_size(square: Array, last: Array, tail: Array) -> Array:
-    """Return the rows with which a sketch of ``tail``, which begins at ``last``, stays well below ``square``."""
-    size: Array = np.maximum(
-        2.4 * tail / np.maximum(0.7 * square - 1.6 * last, 1e-9 * square), FEWEST_SENTINEL_ROWS
-    )
+    """Return the rows with which a sketch of ``tail``, which begins at ``last``, passes for less than ``square``."""
+    # Its largest square is about 1.6 last + 2.4 tail / rows. This is a quadratic in the root of the rows.
+    room = np.maximum(0.89 - 1.6 * last / square, 1e-9)
+    root = (UNDERSTATEMENT + np.sqrt(UNDERSTATEMENT**2 + 9.6 * room * tail / square)) / (2 * room)
+    size: Array = np.maximum(root**2, FEWEST_SENTINEL_ROWS)
     return size
 
 
 def most_sentinel_rows(size: Array | int) -> Array:
-    rows: Array = np.maximum(size // 3, FEWEST_SENTINEL_ROWS)
+    rows: Array = np.maximum(size // 3, 512)
     return rows
 
 
@@ -82,7 +83,8 @@ def glance_svd(job: Job, request: Request, settings: Settings) -> Solution:
     states = job.fold(matrix, survey, sketch, part=Part(embedding.bands))
     if (found := _start(job, request, settings, embedding, sketch.finish(states[1]))) is not None:
         del states
-        return _verified(job, request, settings, *found)
+        problem, start = _verified(job, request, settings, *found)
+        return refine(job, problem, start) if start else sketched.sketch_svd(job, request, settings)
     states = job.fold(matrix, survey, sketch, part=Part(gaps(embedding.bands, matrix.shape[0]), states))
     problem = Problem(request, settings, survey.finish(states[0]), corrected=survey.in_place)
     start = sketched.start_from(
@@ -155,30 +157,21 @@ def _effective_rows(P: Array, heights: Array, rank: int) -> float:
 
 def _verified(
     job: Job, request: Request, settings: Settings, start: Start, unit: float, rows: int
-) -> Solution:
+) -> tuple[Problem, Start | None]:
+    """Make the whole pass. Return the start with its products, unless the bands have misled."""
     matrix, survey = oriented(request, settings), survey_of(request, settings)
     sentinel, V = _sentinel(matrix, settings, rows, job.key("sentinel")), job.pinned(start.V)
     product = refinement.product_of(job, request, settings, V, unit, back=True)
     statistics, W, products = job.scan(matrix, survey, sentinel, product)
     problem = Problem(request, settings, statistics, corrected=survey.in_place, guessed_unit=unit)
     if not (problem.removed <= problem.total < 2.0**60):  # the products have lost digits, or overflowed
-        del W, products
-        return sketched.sketch_svd(job, request, settings)
+        return problem, None
     W, products = problem.correct_sketch(W, sentinel.embedding), _centred(problem, V, products)
-    witness, WV = sketched.witness_from(job, W), combine(W, V)
-    W -= WV @ adjoint(V)
-    if _is_below(W, np.linalg.eigvalsh(products.gram)[-request.rank]):
-        start = replace(start, V=V, witness=witness, products=products)
-    else:
-        # With Q = orth(Y), QᴴA is known exactly, and the sentinel sketches the rest.
-        space = Krylov(len(V), V.dtype)
-        space.extend(V, *products)
-        known = space.nystrom(space.size)
-        W += WV @ adjoint(V) - combine(WV, known.C) @ adjoint(known.V)
-        start = sketched.start_from(job, problem, np.vstack([adjoint(known.V), W]), rows)
-        del space, known
-    del W, products
-    return refine(job, problem, start)
+    witness = sketched.witness_from(job, W)
+    W -= combine(W, V) @ adjoint(V)
+    if not _is_below(W, np.linalg.eigvalsh(products.gram)[-request.rank]):
+        return problem, None
+    return problem, replace(start, V=V, witness=witness, products=products)
 
 
 def _centred(problem: Problem, V: Array, products: Products) -> Products:
@@ -194,7 +187,7 @@ def _centred(problem: Problem, V: Array, products: Products) -> Products:
 
 def _is_below(W: Array, square: float) -> bool:
     """Say whether the matrix that W sketches has no squared singular value as large as ``square``."""
-    limit = square * (1 - 3 * math.sqrt(2 / len(W)))  # a sketch may understate it by this much
+    limit = square * (1 - UNDERSTATEMENT / math.sqrt(len(W)))
     try:
         np.linalg.cholesky(limit * np.eye(len(W)) - W @ adjoint(W))
     except np.linalg.LinAlgError:

@@ -34,6 +34,10 @@ def make_plan(request: Request, choices: Choices, limits: Limits) -> Plan:
     exact_will_do = choices.may_be_exact and _is_small(request)
     best = _cheapest(request, Choices("exact"), limits) if exact_will_do else None
     best = best or _cheapest(request, choices, limits)
+    if best and best.method == "sketch" and choices == Choices():
+        # Only in place of a sketch: its saving is too unsure to give up an exact answer for.
+        quicker = _cheapest(request, Choices("glance"), limits)
+        best = quicker if quicker and cost(request, quicker) < cost(request, best) else best
     if best is None:
         raise _refusal(request, choices, limits)
     if best.method not in ("exact", "classic", "one-pass"):
@@ -46,6 +50,11 @@ def make_plan(request: Request, choices: Choices, limits: Limits) -> Plan:
     return Plan(
         request.matrix.shape, request.rank, int(min(passes, limits.passes)), peak, limits.memory, best
     )
+
+
+def fits(request: Request, settings: Settings, limits: Limits) -> bool:
+    has_room = (limits.has_disk or settings.room > 0) and least_memory(request, settings) <= limits.memory
+    return has_room and _least_passes(request, settings) <= limits.passes
 
 
 def _least_passes(request: Request, settings: Settings) -> int:
@@ -77,8 +86,6 @@ def _ways(request: Request, choices: Choices, limits: Limits) -> Iterator[Settin
     treatment, streamed = request.treatment, request.matrix.shape[0] == UNKNOWN
     if "sketch" in methods and limits.passes < 2 and treatment.missing == "error" and not treatment.scale:
         methods.append("one-pass")
-    if choices == Choices():
-        methods.append("glance")
     for method in methods:
         # What is not known beforehand cannot be refused, so it goes to disk as it grows.
         open_ended = streamed or (method == "exact" and request.energy is not None)

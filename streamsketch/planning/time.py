@@ -15,8 +15,9 @@ from streamsketch.methods.estimates import forecast
 from streamsketch.methods.first_pass import needs_own_survey, oriented, wants_long
 from streamsketch.methods.powering import margin
 
-# For each stored entry. A file may be far larger than the page cache, so even a raw one is slow.
-READ_MEMORY, READ_FILE, READ_COMPRESSED, READ_REMOTE = 20, 250, 400, 1000
+# For each stored entry. A large file is unlikely to be in the page cache, so even a raw one is slow.
+READ_MEMORY, READ_SMALL_FILE, READ_FILE, READ_COMPRESSED, READ_REMOTE = 20, 150, 250, 400, 1000
+LARGE_FILE = 2**28  # entries
 SKETCH_NONZERO = 30
 FRESH_ENTRY = 400  # to touch memory for the first time
 SPARSE_SLOWDOWN = 4
@@ -59,7 +60,8 @@ class Model:
         (m, n), source = matrix.shape, matrix.source
         m = 100 * n if m == UNKNOWN else m
         entries, is_sparse = source.entries or m * n, bool(source.entries)
-        local = READ_COMPRESSED if source.compressed else READ_MEMORY if source.in_memory else READ_FILE
+        raw = READ_MEMORY if source.in_memory else READ_FILE if entries > LARGE_FILE else READ_SMALL_FILE
+        local = READ_COMPRESSED if source.compressed else raw
         read: float = entries * (READ_REMOTE if source.remote else local) * (2 if is_sparse else 1)
         product = 2 * entries * (SPARSE_SLOWDOWN if is_sparse else 1)
         against_grain = (0 if source.column_major else len(source.shape) - 1) in matrix.row_axes

@@ -36,6 +36,14 @@ class Choices:
         """Whether nothing was asked for that needs a sketch or a sample."""
         return self.method == "exact" or (self.method == "auto" and not self.sketch_size)
 
+    def allow(self, settings: Settings, rank: int) -> bool:
+        chosen = settings.sketch_size, settings.nonzeros, settings.width - rank, settings.power_iterations
+        fixed = self.sketch_size, self.nonzeros, self.oversample, self.power_iterations
+        methods = ("psd",) if settings.method == "psd" else ("auto", settings.public_method)
+        return self.method in methods and all(
+            value in (None, planned) for value, planned in zip(fixed, chosen, strict=True)
+        )
+
     @staticmethod
     def checked(
         method: str, sketch_size: Any, nonzeros: Any, oversample: Any, power_iterations: Any

@@ -50,12 +50,12 @@ def measure(function, path, rank, budget, **options):
     return growth, s
 
 
-def write(path, shape, s, chunks, centred=False):
+def write(path, shape, s, chunks, centred=False, compressors=None):
     rng = np.random.default_rng(0)
     U = (orthonormal(rng, shape[0], len(s), centred=centred) * s).astype("float32")
     A = U @ orthonormal(rng, shape[1], len(s)).T.astype("float32")
     if path.suffix == ".zarr":
-        zarr.create_array(path, data=A, chunks=chunks, compressors=None)
+        zarr.create_array(path, data=A, chunks=chunks, compressors=compressors)
     else:
         with h5py.File(path, "w") as file:
             file.create_dataset("A", data=A, chunks=chunks)
@@ -112,3 +112,18 @@ def test_a_factor_larger_than_the_budget_goes_to_disk(tmp_path, shape):
     U, s, Vt = ss.load(tmp_path / "result.zarr", memory="48MiB")
     with h5py.File(path) as file:
         np.testing.assert_allclose(U[-50:] * s @ Vt[:, -50:], file["A"][-50:, -50:], atol=1e-7)
+
+
+@pytest.mark.parametrize(("function", "budget"), [("svd", 64), ("pca", 160)])
+def test_a_first_pass_that_ends_early(tmp_path, function, budget):
+    s = 1 / np.arange(1, 201)
+    path = write(tmp_path / "a.zarr", (12000, 4000), s, (200, 4000), centred=True, compressors="auto")
+    assert "ends early" in str(ss.plan(path, 20, of=function, memory=budget * MiB))
+    assert relative_error(measure(function, path, 20, budget)[1], s) < 1e-2
+
+
+@pytest.mark.parametrize("chunks", [(300, 100000), (1, 100000)])
+def test_a_matrix_that_is_read_into_memory(tmp_path, chunks):
+    path = write(tmp_path / "a.zarr", (300, 100000), SLOW_DECAY, chunks, compressors="auto")
+    assert "into memory" in str(ss.plan(path, 20, memory="400MiB"))
+    assert relative_error(measure("svd", path, 20, 400)[1], SLOW_DECAY) < 1e-2

@@ -85,3 +85,16 @@ def test_chunks_outside_a_selection_are_not_read(stores):
     counter.reads = Counter()
     ss.svd(ss.open_matrix(zarr.open_array(counter, mode="r")).select(rows=[600, 900, 1400]), 1)
     assert set(+counter.reads) == {f"c/{row}/{column}" for row in (1, 2) for column in range(3)}
+
+
+@pytest.mark.parametrize("function", [ss.svd, ss.pca])
+def test_one_large_chunk_is_decoded_once(tmp_path, function):
+    s = POLYDECAY[:100]
+    A = prescribed(4000, 2500, s, centred=True, dtype="float32")
+    zarr.create_array(tmp_path / "a.zarr", data=A, chunks=A.shape)
+    plan = ss.plan(tmp_path / "a.zarr", 5, of=function.__name__)
+    result = function(tmp_path / "a.zarr", 5)
+    assert (result.report.method, result.report.passes) == (plan.method, plan.passes) == ("sketch", 1)
+    assert result.report.bytes_read < A.nbytes
+    assert relative_error(result.factors[1], s) < 1e-2
+    assert function(tmp_path / "a.zarr", 5, memory="100MiB").report.passes > 1

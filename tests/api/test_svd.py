@@ -163,3 +163,11 @@ def test_the_input_is_not_changed(method):
     before = A.copy()
     ss.pca(ss.open_matrix(A).weight(columns=np.full(60, 2.0)).log1p(), 2, scale=True, method=method)
     np.testing.assert_array_equal(A, before)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_half_precision_gives_the_answer_of_its_values(order):
+    rng = np.random.default_rng(0)
+    A = np.array(rng.standard_normal((300, 40)) * np.geomspace(1e-3, 1e-7, 40), "float16", order=order)
+    A[:, 3] = np.nan
+    np.testing.assert_array_equal(ss.svd(A, 30, threads=1).Vt, ss.svd(A.astype("float32"), 30, threads=1).Vt)

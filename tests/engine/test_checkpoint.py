@@ -106,6 +106,21 @@ def test_a_run_resumes_on_other_threads_or_on_a_cluster(client, files, tmp_path)
     assert watch.reads <= BLOCKS * found.report.passes + 6
 
 
+def test_a_run_resumes_in_any_budget_that_its_plan_fits(tmp_path):
+    file, watch = stored(tmp_path / "a.zarr", decaying(1500, 800), (125, 800)), Watch(tmp_path / "log")
+    assert (
+        ss.plan(file, 5, method="sketch", memory="6MiB").settings
+        != ss.plan(file, 5, method="sketch").settings
+    )
+    options = {"method": "sketch", "checkpoint": tmp_path / "state", "checkpoint_interval": 0, "threads": 1}
+    with pytest.raises(Crash):
+        ss.svd(watch.matrix(file, 8), 5, memory="6MiB", **options)
+    with pytest.raises(ss.InputError, match="sketch_size was"):
+        ss.svd(watch.matrix(file), 5, memory="3MiB", **options)
+    assert_same(ss.svd(watch.matrix(file), 5, **options), ss.svd(file, 5, method="sketch", memory="6MiB"))
+    assert watch.reads == 2 * BLOCKS + 1
+
+
 def test_state_is_stored_as_often_as_the_interval_says(files, tmp_path, monkeypatch):
     watch, options = Watch(tmp_path / "log"), {"checkpoint": tmp_path / "state", "threads": 1}
     monkeypatch.setattr(time, "monotonic", lambda: float(watch.reads))  # a block takes a second

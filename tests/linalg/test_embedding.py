@@ -5,7 +5,7 @@ import scipy.sparse
 from streamsketch.accumulators.sketches import sketch_columns
 from streamsketch.core.block import Block
 from streamsketch.core.buffer import Buffer
-from streamsketch.linalg.embedding import Embedding
+from streamsketch.linalg.embedding import BandedEmbedding, Embedding
 from tests.matrices import lapack_values, orthonormal
 
 
@@ -41,3 +41,20 @@ def test_every_kernel_applies_the_same_matrix(layout, shape):
     np.testing.assert_allclose(
         sketch_columns(block, embedding), X @ dense(embedding, 310)[10:][: shape[1]], atol=1e-12
     )
+
+
+@pytest.mark.parametrize("height", [20, 90])
+def test_each_band_keeps_to_its_own_columns(height):
+    bands = (slice(10, 10 + height), slice(300, 300 + height))
+    embedding, dtype = BandedEmbedding(60, 3, key=1, bands=bands), np.dtype("float64")
+
+    def rows_of(indices):
+        (buckets, signs), S = embedding.entries(indices, dtype), np.zeros((len(indices), 60))
+        np.add.at(S, (np.arange(len(indices))[:, None], buckets), signs)
+        return S
+
+    S = rows_of(np.arange(500))
+    np.testing.assert_allclose(np.linalg.norm(S, axis=1), 1)
+    assert not S[bands[0], 30:].any()
+    assert not S[bands[1], :30].any()
+    np.testing.assert_array_equal(rows_of(np.r_[bands[1]]), S[bands[1]])

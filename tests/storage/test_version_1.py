@@ -1,5 +1,6 @@
 """Files written in format version 1 must load for ever. Never write those in `version-1/` again."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -38,3 +39,13 @@ def test_a_sketch_goes_on_with_the_same_random_matrices():
     fresh = ss.Sketch(8, 7, samples=3, seed=1).update(A)
     np.testing.assert_array_equal(loaded.sample.indices, fresh.sample.indices)
     np.testing.assert_array_equal(loaded.sample.rows, A[fresh.sample.indices])
+
+
+def test_a_checkpoint_resumes(tmp_path):
+    """From the same call, when the planner chose other widths."""
+    rows = np.arange(1200)[:, None]
+    tall = 1.0 + (rows % 5) * (COLUMNS % 3) + (rows**2 % 7) * (COLUMNS % 4)
+    folder = shutil.copytree(SAVED / "checkpoint", tmp_path / "state")
+    result = ss.svd(tall, 2, method="sketch", checkpoint=folder)
+    assert result.report.bytes_read == 0
+    np.testing.assert_allclose(result.s, np.linalg.svd(tall, compute_uv=False)[:2])
