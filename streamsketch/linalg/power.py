@@ -20,21 +20,30 @@ def powered_basis(
         P = orthonormalize(gaussian(key, (len(Z), width), Z.dtype))
         return P, _adjoint_times(Z, P)
     # From a random start, a whole step would blur directions below sqrt(eps).
-    V = orthonormalize(_random_rows(Z, width, key), _LOOSELY)
+    V = orthonormalize(_random_rows(Z, width, key, without), _LOOSELY)
     for step in range(steps):
         P, V = power_step(Z, V, not step, without)
     return P, V
 
 
-def _random_rows(Z: Array, width: int, key: int) -> Array:
-    if not _SPARSE_START <= width <= len(Z) // 2:
-        return _adjoint_times(Z, gaussian(key, (len(Z), width), Z.dtype))
-    buckets, signs = Embedding(width, 4, key).entries(np.arange(len(Z)), Z.dtype)
+def _random_rows(Z: Array, width: int, key: int, without: Array | None) -> Array:
+    """Return ``ZᴴΩ``."""
+    rows = _mixed(Z, width, key)
+    if without is not None:
+        rows -= np.dot(_mixed(without, width, key), adjoint(without) @ Z)
+    return adjoint(rows)
+
+
+def _mixed(X: Array, width: int, key: int) -> Array:
+    if not _SPARSE_START <= width <= len(X) // 2:
+        dense: Array = gaussian(key, (len(X), width), X.dtype).T @ X
+        return dense
+    buckets, signs = Embedding(width, 4, key).entries(np.arange(len(X)), X.dtype)
     # With weights of unequal size, two rows in the same buckets are still told apart.
     signs *= np.random.default_rng(key).uniform(0.5, 1.5, signs.shape)
-    rows = np.zeros((width, Z.shape[1]), Z.dtype)
-    sketch_dense(Z, buckets, signs, 0, Z.shape[1], rows, 0)
-    return adjoint(rows)
+    mixed = np.zeros((width, X.shape[1]), X.dtype)
+    sketch_dense(X, buckets, signs, 0, X.shape[1], mixed, 0)
+    return mixed
 
 
 def power_step(Z: Array, V: Array, is_first: bool, without: Array | None = None) -> tuple[Array, Array]:

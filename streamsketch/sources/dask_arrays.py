@@ -67,10 +67,11 @@ class DaskSource(Described, LazySource):
         for side, bounds in zip(box, self._bounds, strict=True):
             first = int(np.searchsorted(bounds, side.start, "right")) - 1
             last = int(np.searchsorted(bounds, side.stop))
-            numbers.append(slice(first, last))
+            lengths = np.diff(bounds[first : last + 1])
+            numbers.append(first + np.flatnonzero(lengths))  # an empty chunk is never computed
             within.append((side.start - int(bounds[first]), side.stop - int(bounds[first])))
-            sizes.append(np.diff(bounds[first : last + 1]).tolist())
-        tasks = self._tasks[tuple(numbers)].ravel()
+            sizes.append(lengths[lengths > 0].tolist())
+        tasks = self._tasks[np.ix_(*numbers)].ravel()
         assemble = _Assemble(sizes, within, self.dtype, self.entries is not None)
         key = f"read-{tokenize(self._array.name, str(box))}"
         return delayed(assemble, name="read")(*tasks, dask_key_name=key)

@@ -125,5 +125,5 @@ def test_a_first_pass_that_ends_early(tmp_path, function, budget):
 @pytest.mark.parametrize("chunks", [(300, 100000), (1, 100000)])
 def test_a_matrix_that_is_read_into_memory(tmp_path, chunks):
     path = write(tmp_path / "a.zarr", (300, 100000), SLOW_DECAY, chunks, compressors="auto")
-    assert "into memory" in str(ss.plan(path, 20, memory="400MiB"))
-    assert relative_error(measure("svd", path, 20, 400)[1], SLOW_DECAY) < 1e-2
+    assert "into memory" in str(ss.plan(path, 80, memory="512MiB"))
+    assert relative_error(measure("svd", path, 80, 512)[1], SLOW_DECAY) < 1e-2

@@ -24,7 +24,7 @@ def file(request, tmp_path_factory):
 def test_the_answer_is_the_same_everywhere(file, client):
     expected = ss.pca(file, 5, threads=1)
     assert (expected.report.bytes_read / (7200 * 200 * 8) == expected.report.passes) == ("drifting" in file)
-    for place in ({"threads": 3}, {"client": client}):
+    for place in (*[{"threads": 3}] * 8, {"client": client}):  # any thread may set the pilot mean
         found = ss.pca(file, 5, **place)
         assert_same(found, expected, PCA, atol=1e-7)
         assert found.report.bytes_read == expected.report.bytes_read

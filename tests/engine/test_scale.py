@@ -68,7 +68,7 @@ class ClusterOnPaper(Cluster):
         roots = build_graph(Order(work, [], None, ""), runs, label, self.addresses(), 2)
         self.tasks.append(len({key for root in roots for key in root.dask}))
         self.spans += [(box[0].start, box[0].stop) for run in runs for box in run]
-        if self.spans[-1][1] == self.rows:
+        if sum(stop - start for start, stop in self.spans) >= self.rows:
             raise PassEnds
         return Tally()
 
@@ -83,7 +83,9 @@ def test_the_graphs_for_ten_terabytes_come_from_metadata(tmp_path, monkeypatch):
     assert (plan.method, plan.passes) == ("sketch", 2)
     with pytest.raises(PassEnds):
         ss.svd(array, 100, **options)
-    starts, stops = np.transpose(paper.spans)
+    starts, stops = np.transpose(sorted(paper.spans))
     assert starts.tolist() == [0, *stops[:-1]]
-    assert set(paper.tasks) == {1 + 200 + 198}  # the operands, the runs and the merges of a round
-    assert len(paper.tasks) <= 6
+    # The sample of the first pass is all zeros here, so the rest follows it.
+    assert paper.tasks[0] <= 2 * 16
+    assert set(paper.tasks[1:]) == {1 + 200 + 198}  # the operands, the runs and the merges of a round
+    assert len(paper.tasks[1:]) <= 6
