@@ -24,9 +24,9 @@ SPARSE_SLOWDOWN = 4
 LARGE_BLOCK = 2**23  # entries
 # The spectrum is unknown, so time is averaged over values that fall as these powers of their index,
 # with these weights.
-DECAYS = {0.55: 0.25, 0.75: 0.25, 1.0: 0.5}
-# Vectors are less accurate than values, so each factor e of margin down to this error is worth part of a read.
-COMFORTABLE_ERROR, MARGIN_WORTH = 6e-4, 1.0
+DECAYS = {0.55: 0.35, 0.75: 0.3, 1.0: 0.35}
+# Vectors are less accurate than values, so each factor e of margin down to this error is worth some time.
+COMFORTABLE_ERROR, MARGIN_WORTH = 1.2e-3, 0.6
 NARROWINGS = (1, 0.7, 0.45, 0.25)  # shares of the oversampling that may be kept, once the spectrum is known
 ALIKE = 0.75  # the chance that a few bands of rows are like the rest
 EXACT_PREFERENCE = 0.6  # an exact answer needs no luck with the spectrum
@@ -123,10 +123,10 @@ class Model:
         narrowest = np.maximum((errors * margin(widths - k) < request.tol).sum(axis=0) - 1, 0)[None]
         width, error = (np.take_along_axis(each, narrowest, 0)[0] for each in (widths, errors))
         time = self._step(width, width) + self._further_steps(error, decay, b) * self._step(k + 8, b + k)
-        if request.wants_scores and self.settings.transposed != self.settings.fused:
+        if request.wants_scores and not (self.settings.transposed and self.settings.fused):
             time += (self.read + k * self.product) / 2  # the scores often need a pass of their own
-        worth = MARGIN_WORTH * self.read * np.log(np.clip(error / COMFORTABLE_ERROR, 1, 10)) * (decay == 1)
-        return time + worth, width, error
+        worth = MARGIN_WORTH * np.log(np.clip(error / COMFORTABLE_ERROR, 1, 5)) * (decay == 1)
+        return time * (1 + worth), width, error
 
     def _step(self, block: Array | int, basis: Array) -> Array:
         passes = self.read * (1 if self.settings.fused else 2) + 2 * block * self.product
