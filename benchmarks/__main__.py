@@ -16,7 +16,7 @@ from benchmarks.suites import SUITES
     "--data",
     type=click.Path(file_okay=False, path_type=Path),
     default="data",
-    help="Where inputs are built and kept: 20 GB, and 32 GB more for `huge`.",
+    help="Where inputs are built and kept: 30 GB, and 32 GB more for `huge`.",
 )
 @click.option("--only", default="", help="Run only the jobs whose name contains this text.")
 @click.option("--prepare", is_flag=True, help="Build the inputs and tune the peers, but time nothing.")

@@ -24,7 +24,7 @@ SPARSE_SLOWDOWN = 4
 LARGE_BLOCK = 2**23  # entries
 # The spectrum is unknown, so time is averaged over values that fall as these powers of their index,
 # with these weights.
-DECAYS = {0.55: 0.35, 0.75: 0.3, 1.0: 0.35}
+DECAYS = {0.55: 0.3, 0.75: 0.3, 1.0: 0.4}
 # Vectors are less accurate than values, so each factor e of margin down to this error is worth some time.
 COMFORTABLE_ERROR, MARGIN_WORTH = 1.2e-3, 0.6
 NARROWINGS = (1, 0.7, 0.45, 0.25)  # shares of the oversampling that may be kept, once the spectrum is known
@@ -87,9 +87,8 @@ class Model:
         if settings.method == "glance":
             bands, height = glance.band_layout(oriented(self.request, settings), l)
             l, rows = bands * np.minimum(height, l // bands), bands * height
-        powering = (4.4 * q * b + 2.2 * np.minimum(b, 100)) * l * self.n + (5 + 3 * q) * (
-            self.n + l + 6 * b
-        ) * b**2
+        powering = (4.4 * q * b + 2.2 * np.minimum(b, 100)) * l * self.n  # a wide start is sparse
+        powering += (5 + 3 * q) * (self.n + l + 6 * b) * b**2
         time: Array = FRESH_ENTRY * l * self.n
         for decay, weight in DECAYS.items():
             refining = self._refining(decay, b, np.where(l >= self.m, np.inf, l), q)[0]
@@ -123,8 +122,12 @@ class Model:
         narrowest = np.maximum((errors * margin(widths - k) < request.tol).sum(axis=0) - 1, 0)[None]
         width, error = (np.take_along_axis(each, narrowest, 0)[0] for each in (widths, errors))
         time = self._step(width, width) + self._further_steps(error, decay, b) * self._step(k + 8, b + k)
-        if request.wants_scores and not (self.settings.transposed and self.settings.fused):
-            time += (self.read + k * self.product) / 2  # the scores often need a pass of their own
+        if request.wants_scores and not self.settings.transposed:
+            # The scores take a pass of their own, unless the sketch's noise leaves the Ritz values within `tol`.
+            square, _, tail = self._spectrum(decay, b)
+            time += (self.read + k * self.product) * np.clip(
+                2 * tail / size / square / request.tol - 0.5, 0, 1
+            )
         worth = MARGIN_WORTH * np.log(np.clip(error / COMFORTABLE_ERROR, 1, 5)) * (decay == 1)
         return time * (1 + worth), width, error
 
