@@ -41,7 +41,7 @@ class _Auditor:
 
 
 def graphs(job: Job, shape: tuple[int, int], chunks: tuple[int, int], threads: int) -> dict:
-    """Plan an SVD, and cut its first two passes into graphs as the engine would."""
+    """Plan an SVD, and cut two whole passes into graphs as the engine would."""
     import zarr
 
     import streamsketch as ss
@@ -55,7 +55,9 @@ def graphs(job: Job, shape: tuple[int, int], chunks: tuple[int, int], threads: i
         zarr.create_array(f"{folder}/a.zarr", shape=shape, chunks=chunks, dtype="float32")
         with Stopwatch() as watch:
             request = Request(ss.open_matrix(f"{folder}/a.zarr"), job.rank)
-            plan = ss.plan(request.matrix, job.rank, memory=job.memory * 2**20, out=f"{folder}/out.zarr")
+            plan = ss.plan(
+                request.matrix, job.rank, method="sketch", memory=job.memory * 2**20, out=f"{folder}/out.zarr"
+            )
             passes = [
                 phase
                 for phase in NEEDS[plan.settings.method].phases(request, plan.settings)

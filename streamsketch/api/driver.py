@@ -91,38 +91,39 @@ def _second_pass_reason(choices: Choices, compute_u: bool, treatment: Treatment)
 
 def plan_for(session: Session, request: Request, choices: Choices) -> Plan:
     """Plan the whole call, with any pass for row totals or for a copy."""
-    totals = passes_for_totals(session)
-    matrix = replace(request.matrix, steps=with_row_totals(session, read=False).steps)
-    request, limits = (
-        replace(request, matrix=matrix),
-        replace(_limits(session), passes=session.passes_left - totals),
-    )
-    size = math.prod(matrix.shape) * matrix.working_dtype.itemsize
+    totals, steps = passes_for_totals(session), with_row_totals(session, read=False).steps
+    request = replace(request, matrix=replace(request.matrix, steps=steps))
+    size = math.prod(request.matrix.shape) * request.matrix.working_dtype.itemsize
     can_copy = size > 0 and session.source.entries is None
-    if not (can_copy and size <= _copy_limit(session, request, choices)):
-        plan = _make_plan(request, choices, limits)
-        if not (can_copy and size <= session.memory // 3 and _is_held_whole(session, request, choices, plan)):
-            return replace(plan, passes=plan.passes + totals)
+    if can_copy and size <= _copy_limit(session, request, choices):
+        plan = _plan_with_copy(session, request, choices, size)
+    else:
+        plan = _make_plan(request, choices, replace(_limits(session), passes=session.passes_left - totals))
+        has_room = can_copy and size <= session.memory // 3
+        if has_room and choices.may_be_exact and _is_held_whole(session, request, plan):
+            with suppress(BudgetError):
+                copying = _plan_with_copy(session, request, choices, size)
+                plan = copying if copying.peak_memory <= session.memory else plan
+    return replace(plan, passes=plan.passes + totals)
+
+
+def _plan_with_copy(session: Session, request: Request, choices: Choices, size: int) -> Plan:
+    matrix, limits = request.matrix, replace(_limits(session), passes=math.inf, memory=session.memory - size)
     copy = open_matrix(np.broadcast_to(np.zeros((), matrix.working_dtype), matrix.shape))
-    plan = _make_plan(
-        replace(request, matrix=copy), choices, replace(limits, passes=math.inf, memory=limits.memory - size)
-    )
+    plan = _make_plan(replace(request, matrix=copy), choices, limits)
     reading = Tiler(matrix, [Gather(matrix.shape, matrix.working_dtype)]).least_bytes()
-    peak = min(max(plan.peak_memory + size, reading), limits.memory)
-    return replace(plan, passes=1 + totals, peak_memory=peak, memory=limits.memory, copies=True)
+    peak = max(plan.peak_memory + size, reading)
+    return replace(plan, passes=1, peak_memory=peak, memory=session.memory, makes_copy=True)
 
 
-def _is_held_whole(session: Session, request: Request, choices: Choices, plan: Plan) -> bool:
+def _is_held_whole(session: Session, request: Request, plan: Plan) -> bool:
     """Say whether each of several passes would decode most of the matrix at once, on one thread, only to drop it."""
-    matrix, entries = request.matrix, math.prod(session.source.shape)
-    is_local = not (
-        session.cluster or session.options.get("checkpoint") or isinstance(session.source, LazySource)
-    )
-    if not (is_local and session.source.compressed and plan.passes > 1 and choices.may_be_exact):
+    source = session.source
+    if session.cluster or session.options.get("checkpoint") or isinstance(source, LazySource):
         return False
     block = Tiler(oriented(request, plan.settings), (), whole_rows=plan.settings.fused).smallest
-    reading = Tiler(matrix, [Gather(matrix.shape, matrix.working_dtype)]).least_bytes()
-    return 2 * math.prod(block) > entries > LARGE_BLOCK and reading <= session.memory
+    is_most = 2 * math.prod(block) > math.prod(source.shape) > LARGE_BLOCK
+    return is_most and source.compressed and plan.passes > 1
 
 
 def start(session: Session, request: Request, choices: Choices) -> tuple[Request, Settings]:
@@ -131,11 +132,12 @@ def start(session: Session, request: Request, choices: Choices) -> tuple[Request
     if plan:
         plan = replace(plan, settings=_settings_to_resume(session, request, choices, plan) or plan.settings)
         session.resume(_call(request, plan.settings))
-    matrix = replace(request.matrix, steps=with_row_totals(session).steps)
-    limit = session.memory * plan.copies if plan else _copy_limit(session, request, choices)
-    if limit and (
-        copy := keep_copy(session, matrix, limit, not plan and _should_spool(session, request, choices))
-    ):
+    matrix, copy = replace(request.matrix, steps=with_row_totals(session).steps), None
+    if plan and plan.makes_copy:
+        copy = keep_copy(session, matrix, session.memory, spool=False)
+    elif not plan and (limit := _copy_limit(session, request, choices)):
+        copy = keep_copy(session, matrix, limit, _should_spool(session, request, choices))
+    if copy:
         matrix, plan = replace(copy, precision=matrix.precision), None
         if request.rank > min(matrix.shape) and request.energy is None:
             raise InputError(
@@ -237,7 +239,7 @@ def _row_bytes(request: Request) -> int:
 def _settings_to_resume(session: Session, request: Request, choices: Choices, plan: Plan) -> Settings | None:
     """Return a checkpoint's settings if they will still do. Another budget or release may plan others."""
     stored = stored_call(session.options.get("checkpoint"))
-    if plan.copies or not all(field.name in stored for field in fields(Settings)):
+    if plan.makes_copy or not all(field.name in stored for field in fields(Settings)):
         return None
     room = 0 if stored["room"] == "disk" else plan.settings.room or math.inf
     settings = replace(Settings(**{field.name: stored[field.name] for field in fields(Settings)}), room=room)

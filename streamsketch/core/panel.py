@@ -108,7 +108,7 @@ class Panel(Source, Reader):
     """The sum of its pieces. It is a source too, so the engine does the arithmetic on it."""
 
     name = "a factor"
-    joining_copies = True
+    is_costly_to_join = True
 
     def __init__(self, pieces: list[Piece], width: int, dtype: DType) -> None:
         self.pieces = sorted(pieces, key=lambda piece: bounds(piece.rows))

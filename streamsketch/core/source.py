@@ -50,7 +50,7 @@ class Source(ABC):
     remote = False  # requests have latency, so larger boxes pay
     in_memory = False  # the values live in this process, so a cluster must be sent them
     column_major = False  # the first axis is the contiguous one
-    joining_copies = False  # one chunk is read in place, but a box of several is a copy
+    is_costly_to_join = False  # one chunk is read in place, but a box of several is a copy
     symmetric = False  # equal to its transpose, so a pass may read each mirrored pair of boxes once
     paths: tuple[str, ...] = ()  # what it reads, which no output may replace
 

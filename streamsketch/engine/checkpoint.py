@@ -204,4 +204,6 @@ def _usable_folder(folder: Any, inputs: Sequence[str]) -> Path:
 def _difference(name: str, stored: Any, given: Any) -> str:
     if name in ("data", "preprocessing", "groups", "model"):
         return f"the {name} changed"
+    if name == "method" and {stored, given} == {"glance", "sketch"}:
+        return "its plan needs other memory or passes"
     return f"{name} was {stored}, and is now {given}"

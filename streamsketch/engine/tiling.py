@@ -99,7 +99,7 @@ class Tiler:
 
     def _pays(self, extents: tuple[int, ...], larger: tuple[int, ...], threads: int) -> bool:
         size = self._data_bytes(extents)
-        if self.source.joining_copies:
+        if self.source.is_costly_to_join:
             return size < MiB // 4
         if size < 2 * MiB:
             return True

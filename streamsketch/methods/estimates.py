@@ -3,7 +3,7 @@
 The forms come from perturbation theory. The constants are fitted by benchmarks/calibration.py.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -70,13 +70,20 @@ def odds_outside(s: Array, tail: float, size: float, steps: int, later_steps: in
     return odds
 
 
+class Outside(NamedTuple):
+    """What sketches have measured of the matrix outside a basis."""
+
+    levels: Array  # for each vector, the mean square that its residual meets there
+    ceiling: float = 0  # the largest square there, where the last value says nothing about it
+
+
 def krylov_error(
     before: Array,
     after: Array,
     tail: float,
     odds: Array | float = 0.0,
     reach: int = 0,
-    levels: Array | None = None,
+    seen: Outside | None = None,
 ) -> Array:
     """Return the error of the b values ``after`` a half step, given those ``before`` it.
 
@@ -84,16 +91,18 @@ def krylov_error(
     If the matrix reaches the square μ out there, the true square is an eigenvalue of a 2 × 2 matrix.
     ``tail`` is the squared norm outside the values, and ``odds`` are from ``odds_outside``.
     A Krylov step gives the number of vectors that it has worked on as ``reach``.
-    ``levels`` measure the mean square that each turn meets out there, so only that share of it can meet μ.
     """
     squares = np.maximum(after, 1e-150) ** 2
     gains = np.minimum(np.abs(1 - before**2 / squares), 1)
     # The last value marks where the outside begins, as nearly as a residual says.
     residuals = np.sqrt(_ahead(gains, 1) if reach else gains[-4:].mean())
     edge = squares[reach - 1] * (1 + (1 if 0 < reach < len(after) else EDGE_RESIDUALS) * residuals)
-    edge = np.minimum(edge, tail)
-    w, mu = SAFETY * gains, np.minimum(edge, 1e3 * squares) / squares
-    excess = _excess(w if levels is None else w * _share(_steadied(levels), edge), mu)
+    w, edge = SAFETY * gains, np.minimum(np.minimum(edge, tail), 1e3 * squares)
+    excess = _excess(w if seen is None else w * _share(_steadied(seen.levels), edge, squares), edge / squares)
+    if seen and seen.ceiling:
+        ceiling = np.minimum(seen.ceiling, 1e3 * squares)
+        share = np.minimum(LEVEL_SAFETY * seen.levels / ceiling, 1)
+        excess = np.maximum(excess, _excess(w * share, ceiling / squares))
     # A direction that the sketch could not see has a random share of the basis, so a small residual.
     unseen = np.minimum(odds, 1) ** 2 * np.sqrt(w * tail / len(squares)) / np.sqrt(squares)
     # A later value's true size may put it ahead.
@@ -108,15 +117,17 @@ def forecast(square: Any, last: Any, tail: Any, size: Any, last_powered: Any, st
     ``last`` is the square of the last vector that is used, and ``last_powered`` of the last that had the ``steps``.
     """
     edge = last * (1 + EDGE_RESIDUALS * np.sqrt(np.minimum(tail / size / last + 0.01, 0.25)))
-    noise = 1.1 * tail / size / square * _share(last / 2 + tail / size, edge)
+    noise = 1.1 * tail / size / square * _share(last / 2 + tail / size, edge, square)
     unfinished = 2.5 * (last_powered / square) ** (2 * steps + 1)
     error: Array = _excess(np.minimum(noise + unfinished, 1), edge / square) / 2
     return error
 
 
-def _share(level: Array, edge: Array) -> Array:
-    share: Array = np.clip(LEVEL_SAFETY * level / (edge + 1e-300), LEAST_SHARE, 1)
-    return share
+def _share(level: Any, edge: Any, square: Any) -> Array:
+    """Return how much of a residual can lie at ``edge``, given its mean ``level``. In a cluster, count all of it."""
+    share = np.clip(LEVEL_SAFETY * level / (edge + 1e-300), LEAST_SHARE, 1)
+    faded: Array = share + (1 - share) * np.minimum(edge / square, 1) ** 4
+    return faded
 
 
 def _steadied(levels: Array) -> Array:

@@ -16,10 +16,12 @@ from streamsketch.core.job import Job, Part, Phase, Request, Settings
 from streamsketch.core.matrix import UNKNOWN, Matrix
 from streamsketch.core.positions import as_array, count, gaps
 from streamsketch.core.source import LazySource
+from streamsketch.core.steps import NormalizeRows
 from streamsketch.linalg.arrays import Array, adjoint
 from streamsketch.linalg.bases import combine, inner
 from streamsketch.linalg.embedding import BandedEmbedding, Embedding
 from streamsketch.linalg.kernels import sum_of_squares
+from streamsketch.linalg.randomness import gaussian
 from streamsketch.methods import refinement, sketched
 from streamsketch.methods.first_pass import Problem, oriented, survey_of, unit_for
 from streamsketch.methods.powering import power
@@ -39,18 +41,20 @@ def applies(request: Request, settings: Settings) -> bool:
     source = matrix.source
     if UNKNOWN in matrix.shape or source.entries is not None or isinstance(source, LazySource):
         return False
-    has_bands = len(matrix.row_axes) == 1 and matrix.T.kept_columns is None and not source.symmetric
+    if math.prod(matrix.shape) < FEWEST_ENTRIES or request.energy is not None or treatment.missing != "error":
+        return False
+    if len(matrix.row_axes) > 1 or matrix.T.kept_columns is not None or source.symmetric:
+        return False
+    if any(isinstance(step, NormalizeRows) and flipped for step, flipped in matrix.steps):
+        return False  # each block then spans all rows
     only_shifted = not (treatment.scale or treatment.groups is not None or settings.room < math.inf)
-    return (
-        math.prod(matrix.shape) >= FEWEST_ENTRIES
-        and has_bands
-        and (request.energy is None and treatment.missing == "error")
-        and (settings.transposed or not treatment.centre or only_shifted)
-    )
+    has_bands = 2 * FEWEST_BANDS * np.max(source.chunks[matrix.row_axes[0]]) <= matrix.shape[0]
+    return bool(has_bands and (settings.transposed or not treatment.centre or only_shifted))
 
 
 def band_layout(matrix: Matrix, size: Array | int) -> tuple[Array, Array]:
     """Return the number of bands for a sketch of at most ``size``, and the most rows in each."""
+    size = np.minimum(size, matrix.shape[0] // 2)  # a larger sample would save too little
     chunk = np.max(matrix.source.chunks[matrix.row_axes[0]])
     height = chunk * np.maximum(size // (MOST_BANDS * chunk), 1)
     return np.maximum(size // height, FEWEST_BANDS), height
@@ -87,9 +91,7 @@ def glance_svd(job: Job, request: Request, settings: Settings) -> Solution:
         return refine(job, problem, start) if start else sketched.sketch_svd(job, request, settings)
     states = job.fold(matrix, survey, sketch, part=Part(gaps(embedding.bands, matrix.shape[0]), states))
     problem = Problem(request, settings, survey.finish(states[0]), corrected=survey.in_place)
-    start = sketched.start_from(
-        job, problem, problem.correct_sketch(sketch.finish(states[1]), embedding), embedding.size
-    )
+    start = sketched.start_from(job, problem, sketch.finish(states[1]), embedding)
     del states
     return refine(job, problem, start)
 
@@ -150,9 +152,8 @@ def _effective_rows(P: Array, heights: Array, rank: int) -> float:
     spread = np.zeros(rank)
     for band, share in zip(np.split(P, len(heights)), heights / heights.sum(), strict=True):
         spread += (np.abs(inner(band, band[:, :rank]) - share * np.eye(P.shape[1], rank)) ** 2).sum(axis=0)
-    return float(
-        P.shape[1] * (1 - 1 / len(heights)) / (spread.mean() + max(spread.max() - 2 * spread.mean(), 0))
-    )
+    worst = max(spread.mean(), spread.max() - spread.mean())  # allows for chance in the largest
+    return float(P.shape[1] * (1 - 1 / len(heights)) / worst)
 
 
 def _verified(
@@ -167,11 +168,16 @@ def _verified(
     if not (problem.removed <= problem.total < 2.0**60):  # the products have lost digits, or overflowed
         return problem, None
     W, products = problem.correct_sketch(W, sentinel.embedding), _centred(problem, V, products)
-    witness = sketched.witness_from(job, W)
+    witness = (
+        gaussian(job.key("witness"), (FEWEST_SENTINEL_ROWS, rows), W.dtype) @ W / FEWEST_SENTINEL_ROWS**0.5
+    )
     W -= combine(W, V) @ adjoint(V)
-    if not _is_below(W, np.linalg.eigvalsh(products.gram)[-request.rank]):
+    ceiling = float(np.linalg.eigvalsh(W @ adjoint(W))[-1])
+    if not ceiling < np.linalg.eigvalsh(products.gram)[-request.rank] * (
+        1 - UNDERSTATEMENT / math.sqrt(rows)
+    ):
         return problem, None
-    return problem, replace(start, V=V, witness=witness, products=products)
+    return problem, replace(start, V=V, witness=witness, products=products, ceiling=ceiling)
 
 
 def _centred(problem: Problem, V: Array, products: Products) -> Products:
@@ -185,16 +191,6 @@ def _centred(problem: Problem, V: Array, products: Products) -> Products:
     return Products(Y and Y.less(mean.astype(Y.dtype)), gram - rows * adjoint(mean) @ mean, H)
 
 
-def _is_below(W: Array, square: float) -> bool:
-    """Say whether the matrix that W sketches has no squared singular value as large as ``square``."""
-    limit = square * (1 - UNDERSTATEMENT / math.sqrt(len(W)))
-    try:
-        np.linalg.cholesky(limit * np.eye(len(W)) - W @ adjoint(W))
-    except np.linalg.LinAlgError:
-        return False
-    return True
-
-
 def _sentinel(matrix: Matrix, settings: Settings, rows: int, key: int) -> LeftSketch:
     return LeftSketch(Embedding(rows, settings.nonzeros, key), matrix.shape[1], matrix.working_dtype)
 
@@ -203,12 +199,13 @@ def phases(request: Request, settings: Settings) -> list[Phase]:
     matrix, survey = oriented(request, settings), survey_of(request, settings)
     rows = int(most_sentinel_rows(settings.sketch_size))
     sentinel = _sentinel(matrix, settings, rows, 0)
+    witness = FEWEST_SENTINEL_ROWS * matrix.shape[1] * matrix.working_dtype.itemsize
     first, powering, *later = sketched.phases(request, settings)
     multiplying, decomposing = refinement.phases(request, replace(settings, depth=1), settings.width)
     return [
         first,
         powering,
-        Phase((survey, sentinel, *multiplying.accumulators)),
+        Phase((survey, sentinel, multiplying.accumulators[0])),
         Phase(held=decomposing.held + 2 * sentinel.state_bytes() + 32 * rows**2),
-        *later,
+        *(replace(phase, held=phase.held + witness) for phase in later),
     ]

@@ -32,7 +32,8 @@ class Factors:
 class Krylov:
     """V with orthonormal columns, ``Y = A V``, ``H = AᴴY`` and ``G = YᴴY``."""
 
-    def __init__(self, length: int, dtype: DType) -> None:
+    def __init__(self, length: int, dtype: DType, witness: Array | None = None) -> None:
+        self.witness = witness  # a few rows that sketch A, and had no part in choosing V
         self.V = self.H = np.zeros((length, 0), dtype)
         self.G: Array = np.zeros((0, 0))
         self.Y: Panel | None = None
@@ -43,7 +44,7 @@ class Krylov:
 
     @property
     def nbytes(self) -> int:
-        return self.V.nbytes + self.H.nbytes + (self.Y.nbytes if self.Y else 0)
+        return sum(held.nbytes for held in (self.V, self.H, self.Y, self.witness) if held is not None)
 
     @property
     def _rounding(self) -> float:
@@ -102,11 +103,11 @@ class Krylov:
         """Return the SVD of ``Q Qᴴ A`` with ``Q = orth(Y)``: half a power step further, for no more reading."""
         return nystrom(self.H, self.G, count, self._least_new, self._rounding, self.Y)
 
-    def residual_levels(self, factors: Factors, witness: Array) -> Array:
-        """Return ``‖A r‖² / ‖r‖²`` as a sketch of A has it, for the part r of each Nyström vector outside the basis."""
+    def residual_levels(self, factors: Factors) -> Array:
+        """Return ``‖A r‖² / ‖r‖²`` as the witness has it, for the part r of each Nyström vector outside the basis."""
         R = combine(self.V, self.G @ factors.C)
         R -= factors.V
-        seen, whole = (np.einsum("ij,ij->j", X.conj(), X).real.astype(float) for X in (witness @ R, R))
+        seen, whole = (np.einsum("ij,ij->j", X.conj(), X).real.astype(float) for X in (self.witness @ R, R))
         levels: Array = seen / np.maximum(whole, 1e-300)
         return levels
 

@@ -12,8 +12,8 @@ from streamsketch.core.matrix import Matrix
 from streamsketch.core.panel import Panel, Shelf
 from streamsketch.linalg.arrays import Array, double
 from streamsketch.linalg.bases import combine, orthonormalize
-from streamsketch.methods.estimates import krylov_error, odds_outside, sketch_error
-from streamsketch.methods.first_pass import Problem, oriented, survey_of, wants_long
+from streamsketch.methods.estimates import Outside, krylov_error, odds_outside, sketch_error
+from streamsketch.methods.first_pass import Problem, oriented, survey_of, wants_long, witness_of
 from streamsketch.methods.krylov import Factors, Krylov, krylov_bytes
 from streamsketch.methods.solution import Solution
 
@@ -24,10 +24,11 @@ MOST_ATTEMPTS = 4  # at one step; each uncovers values at least fifty times smal
 @dataclass(eq=False)
 class Start:
     V: Array  # (n, b), orthonormal and close to the leading right singular vectors
-    witness: Array | None
+    witness: Array | None  # without one, the next pass makes it
     size: float  # of the sketch that gave V; infinite if it lost nothing
     steps: int  # power steps taken on it
     products: Products | None = None  # of V, if a pass has formed them already
+    ceiling: float = 0  # the largest squared singular value outside V, if that pass has measured it
 
 
 def refine(job: Job, problem: Problem, start: Start, steps: int | None = None) -> Solution:
@@ -47,7 +48,7 @@ class _Refinement:
 
     def __init__(self, job: Job, problem: Problem, start: Start, steps: int | None) -> None:
         self.job, self.problem, self.start, self.steps = job, problem, start, steps
-        self.space, self.width = Krylov(len(start.V), start.V.dtype), start.V.shape[1]
+        self.space, self.width = Krylov(len(start.V), start.V.dtype, start.witness), start.V.shape[1]
         self.reach = 0  # the vectors that the latest Krylov step has worked on
         self.is_blind = False  # values that are asked for may be lost in the rounding of larger ones
         request, settings = problem.request, problem.settings
@@ -123,11 +124,8 @@ class _Refinement:
         tail = self.problem.outside(after)
         # A Krylov step brings in at once a direction that a power step would only favour.
         odds = 0.0 if self.reach else odds_outside(after, tail, self.start.size, self.start.steps, step)
-        witness = self.start.witness
-        levels = (
-            None if witness is None else _fitted(self.space.residual_levels(nystrom, witness), self.width)
-        )
-        return krylov_error(before, after, tail, odds, self.reach, levels)
+        seen = Outside(_fitted(self.space.residual_levels(nystrom), self.width), self.start.ceiling)
+        return krylov_error(before, after, tail, odds, self.reach, seen)
 
     def _stops_halfway(self, solution: Solution, step: int) -> bool:
         if self.job.passes_left < 1 or step == self.steps:
@@ -153,7 +151,7 @@ class _Refinement:
 
     def _solution(self, factors: Factors, error: Array) -> Solution:
         error = np.ones(len(factors.s)) if self.is_blind else _fitted(error, len(factors.s))
-        return Solution(self.problem, factors, error, self.start.witness)
+        return Solution(self.problem, factors, error, self.space.witness)
 
     def _values(self, factors: Factors) -> Array:
         return np.pad(factors.s, (0, self.width - len(factors.s)))
@@ -164,7 +162,7 @@ def project(job: Job, solution: Solution) -> Solution:
     if not len(solution.s):
         return solution
     V = job.pinned(orthonormalize(solution.factors.V[:, : len(solution.s)]))
-    space = Krylov(len(V), V.dtype)
+    space = Krylov(len(V), V.dtype, solution.witness)
     space.extend(V, *_multiply(job, solution.problem, space, V, back=False))
     ritz, _ = space.ritz(space.size)
     # Only these vectors are left, so `energy` must not choose again by the slightly changed values.
@@ -185,7 +183,10 @@ def _multiply(job: Job, problem: Problem, space: Krylov, V: Array, back: bool) -
         product_of(job, problem.request, problem.settings, V, problem.unit, back),
         _held(problem, space),
     )
-    Y, gram, H = job.scan(problem.matrix, product, held=held)[0]
+    witnesses = [witness_of(problem.matrix, job.key("witness"))] if space.witness is None else []
+    (Y, gram, H), *sketched = job.scan(problem.matrix, product, *witnesses, held=held)
+    if sketched:
+        space.witness = sketched[0] / problem.unit
     if not product.gram:
         gram = job.scan(Matrix(Y), Gram(V.shape[1], double(V.dtype)), held=held + Y.nbytes)[0]
     return Products(Y, gram, H)
@@ -250,7 +251,10 @@ def phases(request: Request, settings: Settings, width: int, back: bool = True) 
     # A restart, and the long factor itself, are formed beside the panels that they come from.
     panels = panel * (settings.depth + max(settings.depth // 2, 1))
     found = [
-        Phase((Product(V, shelf, gram=settings.fused, fused=back and settings.fused),), earlier),
+        Phase(
+            (Product(V, shelf, gram=settings.fused, fused=back and settings.fused), witness_of(matrix, 0)),
+            earlier,
+        ),
         Phase(held=base + panels + krylov_bytes(n, settings.depth * width, dtype)),
     ]
     if back and not settings.fused:

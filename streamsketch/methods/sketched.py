@@ -35,8 +35,7 @@ def sketch_svd(job: Job, request: Request, settings: Settings) -> Solution:
     """Power steps on ``Z = SᵀA`` in memory, then ``A V`` and ``AᴴA V``. Two passes, unless ``tol`` needs more."""
     sketch = _sketch(request, settings, job.key("left"))
     problem, (Z,) = first_pass(job, request, settings, sketch)
-    size = np.inf if sketch.embedding.lossless else len(Z)
-    start = start_from(job, problem, problem.correct_sketch(Z, sketch.embedding), size)
+    start = start_from(job, problem, Z, sketch.embedding)
     del Z
     return refine(job, problem, start)
 
@@ -73,17 +72,13 @@ def classic_svd(job: Job, request: Request, settings: Settings) -> Solution:
     return refine(job, problem, start, settings.power_iterations)
 
 
-def start_from(job: Job, problem: Problem, Z: Array, size: float) -> Start:
-    """Return the start from a corrected sketch, which is as noisy as one of ``size`` rows."""
-    return _powered(job, problem, Z, witness_from(job, Z), size)[0]
+def start_from(job: Job, problem: Problem, Z: Array, embedding: Embedding) -> Start:
+    """Correct the sketch of a whole first pass, in place, and take the power steps on it."""
+    Z = problem.correct_sketch(Z, embedding)
+    return _powered(job, problem, Z, None, np.inf if embedding.lossless else len(Z))[0]
 
 
-def witness_from(job: Job, Z: Array) -> Array:
-    witness: Array = gaussian(job.key("witness"), (WITNESS_ROWS, len(Z)), Z.dtype) @ Z / WITNESS_ROWS**0.5
-    return witness
-
-
-def _powered(job: Job, problem: Problem, Z: Array, witness: Array, size: float) -> tuple[Start, Array]:
+def _powered(job: Job, problem: Problem, Z: Array, witness: Array | None, size: float) -> tuple[Start, Array]:
     found = power(problem.request, problem.settings, Z, size, job.key("start"))
     width = found.sufficient_width() if problem.settings.narrows else len(found.s)
     # Until the pass was over, gaps did not have their means, so the witness saw another matrix.

@@ -16,7 +16,7 @@ class Plan(Summarized):
     peak_memory: int  # bytes, at most, however many passes follow
     memory: int
     settings: Settings
-    copies: bool = False  # the data is read once, and the method runs on it in memory
+    makes_copy: bool = False  # the data is read once, and the method runs on it in memory
 
     @property
     def method(self) -> str:
@@ -30,7 +30,7 @@ class Plan(Summarized):
             "passes": f"{self.passes}, in {lines if settings.fused and settings.method != 'one-pass' else 'tiles'}",
             "peak memory": f"{format_size(self.peak_memory)} of {format_size(self.memory)}",
         }
-        if self.copies:
+        if self.makes_copy:
             facts["passes"] = f"{self.passes}, into memory"
         if settings.method == "glance":
             facts["passes"] += "; the first ends early if a sample is enough"
@@ -38,8 +38,7 @@ class Plan(Summarized):
             facts["widths"] = (
                 f"sketch_size={settings.sketch_size}, nonzeros={settings.nonzeros}, "
                 f"oversample={settings.width - self.rank}, power_iterations={settings.power_iterations}"
-                + ", at most"
-                * settings.narrows
+                + (", at most" if settings.narrows else "")
             )
         if settings.room == 0:
             facts["factors"] = "the longer one stays on disk"

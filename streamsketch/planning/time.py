@@ -95,7 +95,7 @@ class Model:
             rest = (powering + self._first_pass(settings.nonzeros) + refining).min(axis=0)
             if settings.method == "glance":
                 shortened = (powering + self._glancing(decay, b, l, q, rows)).min(axis=0)
-                rest = np.where(2 * rows <= self.m, rest + powering[0], np.inf)
+                rest += powering[0]
                 rest = ALIKE * np.minimum(shortened, rest) + (1 - ALIKE) * rest
             time = time + weight * rest
         return time
@@ -106,11 +106,12 @@ class Model:
 
     def _glancing(self, decay: float, b: Array, l: Array, q: Array, rows: Array) -> Array:
         """Return the price of the passes if the first ends after ``rows``: infinite where it would not."""
-        share = np.minimum(rows / self.m, 0.5)
+        share = rows / self.m
         refining, width, error = self._refining(decay, b, glance.sample_size(l, rows, share), q)
         sentinel = glance.sentinel_size(*self._spectrum(decay, width))
         checking = self._first_pass(self.settings.nonzeros) - self.read
-        checking += (sentinel.clip(max=l) + 4 * b + FRESH_ENTRY) * sentinel.clip(max=l) * self.n
+        size = sentinel.clip(max=l)
+        checking += (size + 4 * b + 200 + FRESH_ENTRY) * size * self.n + 8 * size**3
         is_enough = (error < self.request.tol) & (sentinel <= glance.most_sentinel_rows(l))
         return np.where(is_enough, share * self._first_pass(1) + checking + refining, np.inf)
 

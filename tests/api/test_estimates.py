@@ -6,7 +6,7 @@ from scipy.sparse import diags_array
 
 import streamsketch as ss
 from benchmarks import calibration
-from tests.matrices import relative_error
+from tests.matrices import lapack_values, relative_error
 
 
 def test_estimates_cover_the_true_errors():
@@ -34,3 +34,13 @@ def test_one_pass_owns_up_to_collisions(decay):
     results = [ss.svd(diags_array(s).tocsr(), 8, passes=1, sketch_size=500, seed=seed) for seed in range(40)]
     covered = [relative_error(result.s, s) <= result.error.singular_values.max() for result in results]
     assert np.mean(covered) >= 0.95
+
+
+def test_a_flat_spectrum_that_the_basis_mostly_covers():
+    """Outside the basis are then the directions that the sketch understates most."""
+    for seed in range(12):
+        A = np.random.default_rng(seed).standard_normal((5000, 120)) * np.linspace(1, 0.55, 120)
+        result = ss.svd(
+            A.astype("float32"), 40, sketch_size=540, oversample=56, power_iterations=3, seed=seed
+        )
+        assert relative_error(result.s, lapack_values(A)) < 1e-2

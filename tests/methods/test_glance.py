@@ -30,10 +30,10 @@ def saved(tmp_path, A):
     return tmp_path / "a.npy"
 
 
-def unseen_rows(source, seed):
+def unseen_rows(source, seed, rank=RANK):
     """Return the rows that the first pass of an SVD may never read."""
-    request = Request(ss.open_matrix(source), RANK)
-    bands = glance._embedding(request.matrix, ss.plan(source, RANK).settings, stream_key(seed, "left")).bands
+    request = Request(ss.open_matrix(source), rank)
+    bands = glance._embedding(request.matrix, ss.plan(source, rank).settings, stream_key(seed, "left")).bands
     return np.setdiff1d(np.arange(M), np.r_[bands])
 
 
@@ -132,3 +132,16 @@ def test_missing_values_are_masked_or_located(tmp_path, A):
 @pytest.mark.parametrize("options", [{"passes": 2}, {"method": "sketch"}, {"sketch_size": 1000}])
 def test_a_cap_or_a_choice_by_hand_gets_whole_passes(tmp_path, A, options):
     assert reads(ss.svd(saved(tmp_path, A), RANK, **options), A) == 2
+
+
+@pytest.mark.parametrize("rank", [1, 3, RANK])
+@pytest.mark.parametrize("size", [0.5, 0.8, 1.2])
+def test_an_unread_event_along_a_mode_is_in_the_estimate(tmp_path, A, rank, size):
+    """What it has outside the basis is too small to start again for, but far above the basis's last value."""
+    Vt = np.linalg.svd(A, full_matrices=False)[2]
+    event = size * POLYDECAY[rank - 1] * (Vt[rank - 1] + Vt[200:].sum(axis=0) / 10) / 40**0.5
+    for seed in range(3):
+        values = A.copy()
+        values[unseen_rows(saved(tmp_path, A), seed, rank)[500:520]] += event
+        result = ss.svd(saved(tmp_path, values), rank, seed=seed)
+        assert relative_error(result.s, lapack_values(values)) <= result.error.singular_values.max() <= 1e-2

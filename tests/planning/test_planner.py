@@ -53,3 +53,9 @@ def test_expert_options_are_kept(tmp_path):
 def test_a_chunk_larger_than_the_budget_is_refused(tmp_path):
     with pytest.raises(ss.BudgetError, match="raise memory"):
         plan(tmp_path, (30000, 15000), (30000, 15000), memory=GiB)
+
+
+def test_more_memory_never_turns_a_plan_into_a_refusal(tmp_path):
+    for mebibytes in (228, 229, 240, 400):
+        memory = mebibytes * 2**20
+        assert plan(tmp_path, (200000, 100), (120000, 100), 100, memory=memory).peak_memory <= memory
