@@ -29,7 +29,8 @@ def thin_qr(X: Array, slack: float = 4, quick: bool = False) -> tuple[Array, Arr
     Y, earlier = X, None
     while True:
         least_new = 1e4 * epsilon(X.dtype) if quick else 1e4 * epsilon(X.dtype) ** 2
-        R, C = gram_schmidt(inner(Y, Y, quick), max(least_new, 1e-10))
+        # A column whose square underflows has no reciprocal that the type can hold.
+        R, C = gram_schmidt(inner(Y, Y, quick), max(least_new, 1e-10), float(np.finfo(X.dtype).tiny))
         if len(R) < X.shape[1]:
             return thin_qr(X, slack) if quick and earlier is None else _by_reflections(X)
         if earlier is not None:

@@ -23,6 +23,14 @@ def test_qr_at_any_condition(dtype, smallest, quick):
         np.testing.assert_allclose(thin_svd(X, quick)[1], lapack_values(X), atol=1000 * eps)
 
 
+@pytest.mark.parametrize("quick", [False, True])
+@pytest.mark.parametrize("size", [0, 1e-41, 1e-22])
+def test_a_column_that_all_but_vanishes(size, quick):
+    X = prescribed(500, 30, np.ones(30), dtype="float32")
+    X[:, -1] *= size
+    assert_orthonormal(orthonormalize(X, quick=quick), 1e-5)
+
+
 @by_dtype
 @pytest.mark.parametrize("novelty", [0, 1e-7, 1e-5, 1])
 def test_new_directions_are_orthogonal_however_little_is_new(dtype, novelty):
