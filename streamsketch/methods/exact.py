@@ -1,5 +1,7 @@
 """The exact SVD, when a square matrix of the short side fits in memory."""
 
+import functools
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -48,8 +50,6 @@ def exact_svd(job: Job, request: Request, settings: Settings) -> Solution:
 
 
 def _decompose(problem: Problem, summary: Gram | Triangle, square: Array, witness: Array) -> Solution:
-    from scipy.linalg import eigh
-
     n, dtype = len(square), problem.matrix.working_dtype
     count = min(problem.request.rank + 1, n)
     if isinstance(summary, Triangle):
@@ -61,14 +61,31 @@ def _decompose(problem: Problem, summary: Gram | Triangle, square: Array, witnes
             intact = (
                 abs(gram.trace().real - problem.total) <= 1e-3 * problem.total
             )  # no overflow, no underflow
-        leading = {"subset_by_index": (n - count, n - 1)} if 8 * count < n else {"driver": "evd"}
-        squares, V = eigh(gram.T if intact else np.eye(n), overwrite_a=True, check_finite=False, **leading)
-        s, V = np.sqrt(np.maximum(squares[::-1][:count], 0)), V[:, ::-1][:, :count].conj()
+        squares, V = _leading_eigenpairs(gram if intact else np.eye(n), count)
+        s = np.sqrt(np.maximum(squares, 0))
         error = gram_error(s, s[0] ** 2 + problem.removed, n, summary.dtype) + (not intact)
         s = s if intact or problem.total else np.zeros(count)
     return Solution(
         problem, Factors(s, np.ascontiguousarray(V, dtype), None, np.zeros((0, count))), error, witness
     )
+
+
+def _leading_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:
+    """Return them in descending order, using ``gram`` as the workspace."""
+    from scipy.linalg import LinAlgError, eigh
+
+    n, diagonal, squares = len(gram), gram.diagonal().copy(), np.zeros(0)
+    solve = functools.partial(eigh, gram.T, overwrite_a=True, check_finite=False)
+    if 8 * count >= n:
+        squares, V = solve(driver="evd")
+    else:
+        with suppress(LinAlgError):
+            squares, V = solve(subset_by_index=(n - count, n - 1))
+    if len(squares) < count:
+        # Asked for a range that cuts through equal values, LAPACK may return too few. It has left one triangle.
+        np.fill_diagonal(gram, diagonal)
+        squares, V = solve(lower=False)
+    return squares[::-1][:count], V[:, ::-1][:, :count].conj()
 
 
 def _is_resolved(solution: Solution) -> bool:

@@ -171,3 +171,13 @@ def test_half_precision_gives_the_answer_of_its_values(order):
     A = np.array(rng.standard_normal((300, 40)) * np.geomspace(1e-3, 1e-7, 40), "float16", order=order)
     A[:, 3] = np.nan
     np.testing.assert_array_equal(ss.svd(A, 30, threads=1).Vt, ss.svd(A.astype("float32"), 30, threads=1).Vt)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_a_rank_that_cuts_through_equal_values(dtype):
+    s = np.r_[1.6, np.ones(199)]
+    for seed in range(30):
+        A = prescribed(400, 200, s, dtype=dtype, seed=seed)
+        U, found, Vt = ss.svd(A, 20, method="exact", threads=1)
+        np.testing.assert_allclose(found, s[:20])
+        np.testing.assert_allclose(U.conj().T @ A, found[:, None] * Vt, atol=1e-12)
