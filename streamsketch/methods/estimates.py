@@ -12,7 +12,7 @@ from streamsketch.linalg.arrays import Array, DType, epsilon
 
 SAFETY = 1.4
 EDGE_RESIDUALS = 2.0
-LEVEL_SAFETY, LEAST_SHARE = 1.2, 0.25
+LEVEL_SAFETY, LEAST_SHARE = 1.05, 0.25
 
 
 def noise_level(largest: float, total: float, shape: tuple[int, int], dtype: DType) -> float:
@@ -117,7 +117,7 @@ def forecast(square: Any, last: Any, tail: Any, size: Any, last_powered: Any, st
     ``last`` is the square of the last vector that is used, and ``last_powered`` of the last that had the ``steps``.
     """
     edge = last * (1 + EDGE_RESIDUALS * np.sqrt(np.minimum(tail / size / last + 0.01, 0.25)))
-    noise = 1.1 * tail / size / square * _share(last / 2 + tail / size, edge, square)
+    noise = 1.35 * tail / size / square * _share(last / 2 + tail / size, edge, square)
     unfinished = 2.5 * (last_powered / square) ** (2 * steps + 1)
     error: Array = _excess(np.minimum(noise + unfinished, 1), edge / square) / 2
     return error
@@ -126,7 +126,7 @@ def forecast(square: Any, last: Any, tail: Any, size: Any, last_powered: Any, st
 def _share(level: Any, edge: Any, square: Any) -> Array:
     """Return how much of a residual can lie at ``edge``, given its mean ``level``. In a cluster, count all of it."""
     share = np.clip(LEVEL_SAFETY * level / (edge + 1e-300), LEAST_SHARE, 1)
-    faded: Array = share + (1 - share) * np.minimum(edge / square, 1) ** 4
+    faded: Array = share + (1 - share) * np.minimum(edge / square, 1) ** 8
     return faded
 
 

@@ -172,11 +172,12 @@ def _verified(
         gaussian(job.key("witness"), (FEWEST_SENTINEL_ROWS, rows), W.dtype) @ W / FEWEST_SENTINEL_ROWS**0.5
     )
     W -= combine(W, V) @ adjoint(V)
-    ceiling = float(np.linalg.eigvalsh(W @ adjoint(W))[-1])
-    if not ceiling < np.linalg.eigvalsh(products.gram)[-request.rank] * (
+    outside = np.linalg.eigvalsh(W @ adjoint(W))
+    if not outside[-1] < np.linalg.eigvalsh(products.gram)[-request.rank] * (
         1 - UNDERSTATEMENT / math.sqrt(rows)
     ):
         return problem, None
+    ceiling = float(outside[-1] - outside.mean())  # all other directions add their mean to the largest
     return problem, replace(start, V=V, witness=witness, products=products, ceiling=ceiling)
 
 

@@ -18,7 +18,7 @@ NARROWEST = 24  # a product with fewer vectors takes as long
 
 def margin(oversample: Array | int) -> Array:
     """Return how far below ``tol`` a narrowed basis must promise to be. A few dozen vectors cost less than a read."""
-    margins: Array = np.select([oversample < 32, oversample < 56], [10, 6], 1.3)
+    margins: Array = np.select([oversample < 32, oversample < 56], [10, 7], 1.4)
     return margins
 
 

@@ -26,7 +26,7 @@ LARGE_BLOCK = 2**23  # entries
 # with these weights.
 DECAYS = {0.55: 0.3, 0.75: 0.3, 1.0: 0.4}
 # Vectors are less accurate than values, so each factor e of margin down to this error is worth some time.
-COMFORTABLE_ERROR, MARGIN_WORTH = 1.2e-3, 0.6
+COMFORTABLE_ERROR, MARGIN_WORTH = 1e-3, 0.6
 NARROWINGS = (1, 0.7, 0.45, 0.25)  # shares of the oversampling that may be kept, once the spectrum is known
 ALIKE = 0.75  # the chance that a few bands of rows are like the rest
 EXACT_PREFERENCE = 0.6  # an exact answer needs no luck with the spectrum

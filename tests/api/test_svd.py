@@ -173,11 +173,11 @@ def test_half_precision_gives_the_answer_of_its_values(order):
     np.testing.assert_array_equal(ss.svd(A, 30, threads=1).Vt, ss.svd(A.astype("float32"), 30, threads=1).Vt)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "complex128"])
-def test_a_rank_that_cuts_through_equal_values(dtype):
-    s = np.r_[1.6, np.ones(199)]
-    for seed in range(30):
-        A = prescribed(400, 200, s, dtype=dtype, seed=seed)
-        U, found, Vt = ss.svd(A, 20, method="exact", threads=1)
-        np.testing.assert_allclose(found, s[:20])
-        np.testing.assert_allclose(U.conj().T @ A, found[:, None] * Vt, atol=1e-12)
+@pytest.mark.parametrize("rank", [5, 10])
+def test_a_rank_that_cuts_through_equal_values(rank):
+    """LAPACK's search for the leading eigenvalues comes back short on about one in ten of these."""
+    for seed in range(40):
+        A = prescribed(14000, 100, np.ones(100), seed=seed)  # too large for the QR route
+        U, s, Vt = ss.svd(A, rank, threads=1)
+        np.testing.assert_allclose(s, np.ones(rank))
+        np.testing.assert_allclose(U.T @ A, Vt, atol=1e-12)
