@@ -4,7 +4,9 @@ Sparse kernels see the lines of a compressed array: the rows of CSR, the columns
 """
 
 import functools
+import os
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -25,9 +27,13 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
         # Sums may be reordered, but NaN and infinity keep their meaning.
         jit = functools.partial(numba.njit, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
         try:
-            return jit(cache=True)(function)
+            dispatcher = jit(cache=True)(function)
         except RuntimeError:  # neither the package nor the home folder is writable
             return jit()(function)
+        # Processes that add to Numba's cache at once can file the code for one type under another.
+        lock = os.path.join(dispatcher.stats.cache_path, f"{function.__name__}.lock")
+        dispatcher.compile = functools.partial(_under_lock, lock, dispatcher.compile)
+        return dispatcher
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -35,6 +41,15 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
         return result
 
     return call
+
+
+def _under_lock(path: str, compile_for: Callable[[Any], Any], signature: Any) -> Any:
+    import locket
+
+    with ExitStack() as held:
+        with suppress(OSError):  # some cluster file systems have no locks
+            held.enter_context(locket.lock_file(path))
+        return compile_for(signature)
 
 
 @compiled

@@ -18,6 +18,7 @@ MiB = 2**20
 SCRIPT = """
 import json, sys, warnings
 import numpy as np
+from numba.core import event
 import streamsketch as ss
 
 def resident(field):
@@ -30,11 +31,12 @@ plan = ss.plan(path, rank, of=function, **options)
 for order in "CF":  # loads the libraries and kernels, which the budget does not cover
     getattr(ss, function)(np.eye(40, 30, dtype="f4", order=order), 2, method="sketch")
 if "out" in options:
-    ss.svd(np.eye(3), 1, out=options["out"] + ".zarr")
+    ss.svd(np.eye(3), 1, out=options["out"] + ".zarr", overwrite=True)
 loaded = resident("VmRSS:")
-result = getattr(ss, function)(path, rank, **options)
+with event.install_recorder("numba:compile") as compilations:
+    result = getattr(ss, function)(path, rank, **options)
 peak = resident("VmHWM:")
-print(json.dumps([peak - bare, peak - loaded, plan.peak_memory, result.factors[1].tolist()]))
+print(json.dumps([peak - bare, peak - loaded, plan.peak_memory, result.factors[1].tolist(), len(compilations.buffer)]))
 """
 
 
@@ -43,9 +45,11 @@ def measure(function, path, rank, budget, **options):
     call = json.dumps([function, str(path), rank, {"memory": budget * MiB, "threads": 2, **options}])
     run = subprocess.run([sys.executable, "-c", SCRIPT, call], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    with_libraries, growth, planned, s = json.loads(run.stdout)
+    with_libraries, growth, planned, s, compilations = json.loads(run.stdout)
     assert planned <= budget * MiB
     assert with_libraries < (budget + 200) * MiB
+    if compilations:  # the promise allows for the compiler's memory, but the plan does not count it
+        return measure(function, path, rank, budget, **options | {"overwrite": True})
     assert growth < planned + 32 * MiB
     return growth, s
 
