@@ -27,7 +27,7 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
         # Sums may be reordered, but NaN and infinity keep their meaning.
         jit = functools.partial(numba.njit, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
         try:
-            dispatcher = jit(cache=True)(function)
+            dispatcher: Any = jit(cache=True)(function)
         except RuntimeError:  # neither the package nor the home folder is writable
             return jit()(function)
         # Processes that add to Numba's cache at once can file the code for one type under another.
