@@ -50,7 +50,9 @@ class Powered:
 
     def forecast(self, width: Array | int) -> Array:
         """Return the error that a pass with the first ``width`` vectors is likely to report."""
-        return forecast(*self.beyond(width), self.size, self._lifted[-1], self.steps)
+        # The report is the worst of many noisy values. After one step, the term for unfinished steps covers that.
+        scatter = 1.3 if self.rank >= 100 and self.steps > 1 else 1
+        return scatter * forecast(*self.beyond(width), self.size, self._lifted[-1], self.steps)
 
     def sufficient_width(self, least: int = 0) -> int:
         rank, widest = self.rank, len(self.s)
